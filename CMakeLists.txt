@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(shardc VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SHARDC_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
+option(SHARDC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+add_compile_options(-Wall -Wextra -Wno-unused-parameter)
+include_directories(include)
+include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
+
+add_subdirectory(lib/Format)
+add_subdirectory(lib/Runtime)
+add_subdirectory(tools/shard-run)
+
+if(SHARDC_BUILD_COMPILER)
+  include(ShardcCompiler)
+endif()
+
+if(SHARDC_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()
