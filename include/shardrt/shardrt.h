@@ -1,0 +1,336 @@
+//===- shardrt.h - The C API of the shardc runtime ----------------*- C -*-===//
+//
+// A *program* is a loaded .shard file: immutable, and cheap to inspect. An
+// *instance* is a program with ranks started and weights in their memory.
+//
+// Errors. A function that can fail returns a `shardrt_error *`, which is null
+// on success. Nothing throws, prints or ends the process.
+//
+// Ownership. You own each non-const handle that the library gives you, and pass
+// it to its `_destroy` function, in any order; destroying null does nothing. A
+// const pointer is borrowed, and lives as long as the handle it came from. The
+// library keeps none of your pointers after a function returns.
+//
+// Threads. There is no global state. Any thread may call any function at any
+// time, except on a handle that is being destroyed. Calls on one instance take
+// turns. An instance does not survive `fork`.
+//
+// Compatibility. Releases only add functions, enum values and trailing fields.
+// So an `_info` struct is only ever reached through the library's pointer, and
+// a struct that you fill starts with its size; zero is every field's default.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SHARDRT_SHARDRT_H
+#define SHARDRT_SHARDRT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// NOLINTBEGIN(readability-identifier-naming)
+
+#define SHARDRT_API __attribute__((visibility("default")))
+
+/// Grows by one with each release that adds to this header.
+#define SHARDRT_API_VERSION 1
+
+/// The `SHARDRT_API_VERSION` of the loaded library.
+SHARDRT_API uint32_t shardrt_api_version(void);
+
+//===----------------------------------------------------------------------===//
+// Errors
+//===----------------------------------------------------------------------===//
+
+typedef struct shardrt_error shardrt_error;
+
+typedef enum shardrt_error_code {
+  /// A tensor, name or option is not what the program expects.
+  SHARDRT_ERROR_INVALID_ARGUMENT = 1,
+  /// A program or a safetensors file is damaged or malformed.
+  SHARDRT_ERROR_INVALID_FILE = 2,
+  /// The system refused a file, a thread or the like.
+  SHARDRT_ERROR_SYSTEM = 3,
+  SHARDRT_ERROR_OUT_OF_MEMORY = 4,
+  /// This machine or this build lacks something.
+  SHARDRT_ERROR_UNSUPPORTED = 5,
+  /// A kernel met bad data, such as an index out of range.
+  SHARDRT_ERROR_KERNEL = 6,
+  /// A rank could not finish its schedule.
+  SHARDRT_ERROR_ABORTED = 7,
+} shardrt_error_code;
+
+SHARDRT_API shardrt_error_code shardrt_error_get_code(const shardrt_error *);
+SHARDRT_API const char *shardrt_error_get_message(const shardrt_error *);
+SHARDRT_API void shardrt_error_destroy(shardrt_error *);
+
+//===----------------------------------------------------------------------===//
+// Tensors
+//===----------------------------------------------------------------------===//
+
+typedef enum shardrt_dtype {
+  /// A byte that holds 0 or 1.
+  SHARDRT_BOOL = 0,
+  SHARDRT_I8 = 1,
+  SHARDRT_I16 = 2,
+  SHARDRT_I32 = 3,
+  SHARDRT_I64 = 4,
+  SHARDRT_F16 = 5,
+  SHARDRT_BF16 = 6,
+  SHARDRT_F32 = 7,
+  SHARDRT_F64 = 8,
+} shardrt_dtype;
+
+/// A whole tensor in your memory: dense, row-major and aligned to an element.
+/// `data` may be null if there are no elements. This struct will never grow.
+typedef struct shardrt_tensor {
+  shardrt_dtype dtype;
+  uint32_t num_dims;
+  const int64_t *shape;
+  void *data;
+} shardrt_tensor;
+
+//===----------------------------------------------------------------------===//
+// Programs
+//===----------------------------------------------------------------------===//
+
+typedef struct shardrt_program shardrt_program;
+
+typedef enum shardrt_role {
+  /// An input or an output of a call.
+  SHARDRT_ROLE_VALUE = 0,
+  /// Must be given before the first call.
+  SHARDRT_ROLE_PARAMETER = 1,
+  /// Must be given before the first call; calls may update it.
+  SHARDRT_ROLE_BUFFER = 2,
+  /// Zeros, unless it is given; calls may update it.
+  SHARDRT_ROLE_STATE = 3,
+} shardrt_role;
+
+typedef enum shardrt_placement_kind {
+  SHARDRT_REPLICATE = 0,
+  SHARDRT_SHARD = 1,
+  SHARDRT_PARTIAL = 2,
+} shardrt_placement_kind;
+
+typedef enum shardrt_combiner {
+  SHARDRT_SUM = 0,
+  SHARDRT_AVG = 1,
+  SHARDRT_MAX = 2,
+  SHARDRT_MIN = 3,
+  SHARDRT_PROD = 4,
+} shardrt_combiner;
+
+/// What one mesh axis does to a tensor.
+typedef struct shardrt_placement_info {
+  shardrt_placement_kind kind;
+  /// For `SHARDRT_SHARD`.
+  uint32_t dim;
+  /// For `SHARDRT_PARTIAL`.
+  shardrt_combiner combiner;
+} shardrt_placement_info;
+
+typedef struct shardrt_tensor_info {
+  const char *name;
+  /// Where it was declared, as "file:line:column", or empty.
+  const char *location;
+  shardrt_role role;
+  shardrt_dtype dtype;
+  /// The whole shape at the symbols' lower and upper bounds.
+  size_t num_dims;
+  const int64_t *min_shape;
+  const int64_t *max_shape;
+  /// One for each mesh axis, or none if no placement describes the split.
+  size_t num_placements;
+  const shardrt_placement_info *const *placements;
+} shardrt_tensor_info;
+
+typedef struct shardrt_axis_info {
+  const char *name;
+  int64_t size;
+} shardrt_axis_info;
+
+/// A size that each call chooses, within inclusive bounds.
+typedef struct shardrt_symbol_info {
+  const char *name;
+  int64_t min;
+  int64_t max;
+} shardrt_symbol_info;
+
+typedef struct shardrt_entry_info {
+  const char *name;
+  size_t num_inputs;
+  const shardrt_tensor_info *const *inputs;
+  size_t num_outputs;
+  const shardrt_tensor_info *const *outputs;
+  /// Of the contractions on the busiest rank, at the symbols' upper bounds.
+  uint64_t flops;
+} shardrt_entry_info;
+
+typedef struct shardrt_program_info {
+  /// "cpu".
+  const char *target;
+  /// The module that this was compiled from, as MLIR text.
+  const char *source;
+  /// Text that the front end left for itself.
+  const char *metadata;
+  /// Ranks are numbered over the axes in row-major order.
+  size_t num_ranks;
+  size_t num_axes;
+  const shardrt_axis_info *const *axes;
+  size_t num_symbols;
+  const shardrt_symbol_info *const *symbols;
+  /// The tensors that stay on the ranks, shared by all entry points.
+  size_t num_weights;
+  const shardrt_tensor_info *const *weights;
+  size_t num_entries;
+  const shardrt_entry_info *const *entries;
+  /// Of the `SHARDRT_ROLE_PARAMETER` weights, on the rank that has most.
+  uint64_t parameter_bytes;
+} shardrt_program_info;
+
+/// Reads a .shard file. This starts no ranks and runs none of the file's code,
+/// so it works for any mesh and any processor.
+SHARDRT_API shardrt_error *shardrt_program_load_file(const char *path,
+                                                     shardrt_program **program);
+
+/// Like `shardrt_program_load_file`, from a copy of the file's `size` bytes.
+SHARDRT_API shardrt_error *
+shardrt_program_load_memory(const void *data, size_t size,
+                            shardrt_program **program);
+
+SHARDRT_API void shardrt_program_destroy(shardrt_program *);
+
+SHARDRT_API const shardrt_program_info *
+shardrt_program_get_info(const shardrt_program *);
+
+/// One call of an entry point. Outputs overlap neither inputs nor each other.
+typedef struct shardrt_call {
+  /// `sizeof(shardrt_call)`.
+  size_t struct_size;
+  /// Null means "main", or else the only entry point.
+  const char *entry;
+  size_t num_inputs;
+  const shardrt_tensor *inputs;
+  size_t num_outputs;
+  const shardrt_tensor *outputs;
+} shardrt_call;
+
+/// Writes the shapes that the outputs of `call` must have to `dims`, one after
+/// another. `num_dims` is the sum of the outputs' `num_dims`. Of `call`, only
+/// the entry point and the inputs' dtypes and shapes are read.
+SHARDRT_API shardrt_error *
+shardrt_program_infer_shapes(const shardrt_program *, const shardrt_call *call,
+                             int64_t *dims, size_t num_dims);
+
+//===----------------------------------------------------------------------===//
+// Collectives
+//===----------------------------------------------------------------------===//
+
+typedef struct shardrt_collectives shardrt_collectives;
+
+typedef enum shardrt_collective_kind {
+  SHARDRT_ALL_GATHER = 0,
+  SHARDRT_ALL_REDUCE = 1,
+  SHARDRT_REDUCE_SCATTER = 2,
+  SHARDRT_ALL_TO_ALL = 3,
+  /// An exchange in which each rank sends to at most one other rank.
+  SHARDRT_PERMUTE = 4,
+  SHARDRT_BROADCAST = 5,
+} shardrt_collective_kind;
+
+/// "all_gather" and so on, or null if `kind` is none of them.
+SHARDRT_API const char *shardrt_collective_kind_name(shardrt_collective_kind);
+
+/// One transport operation.
+typedef struct shardrt_collective_info {
+  shardrt_collective_kind kind;
+  uint32_t group_size;
+  /// The largest of `rank_input_bytes`.
+  uint64_t input_bytes;
+  /// What each rank of the mesh puts in. An all-to-all counts a rank's own
+  /// share, and a permute does not. Padding is never counted.
+  const uint64_t *rank_input_bytes;
+  /// The source line that made it necessary, and why.
+  const char *location;
+  const char *reason;
+} shardrt_collective_info;
+
+/// Lists what `call` would execute, in order. Of `call`, only the entry point
+/// and the inputs' dtypes and shapes are read. If its `inputs` is null, every
+/// symbol is at its upper bound.
+SHARDRT_API shardrt_error *
+shardrt_program_list_collectives(const shardrt_program *,
+                                 const shardrt_call *call,
+                                 shardrt_collectives **collectives);
+
+SHARDRT_API size_t shardrt_collectives_count(const shardrt_collectives *);
+
+/// Returns null if `index` is out of range.
+SHARDRT_API const shardrt_collective_info *
+shardrt_collectives_get(const shardrt_collectives *, size_t index);
+
+SHARDRT_API void shardrt_collectives_destroy(shardrt_collectives *);
+
+//===----------------------------------------------------------------------===//
+// Instances
+//===----------------------------------------------------------------------===//
+
+typedef struct shardrt_instance shardrt_instance;
+
+typedef struct shardrt_instance_options {
+  /// `sizeof(shardrt_instance_options)`.
+  size_t struct_size;
+  /// Null means "threads": every rank is a thread of this process.
+  const char *transport;
+} shardrt_instance_options;
+
+/// Loads the program's native code, which must be trusted like any library, and
+/// starts its ranks. `options` may be null.
+SHARDRT_API shardrt_error *
+shardrt_instance_create(const shardrt_program *,
+                        const shardrt_instance_options *options,
+                        shardrt_instance **instance);
+
+SHARDRT_API void shardrt_instance_destroy(shardrt_instance *);
+
+/// Sets the weights from a safetensors file, which must hold every parameter
+/// and buffer, and may hold state and unrelated tensors. If a name, dtype or
+/// shape is wrong, no weight changes.
+SHARDRT_API shardrt_error *shardrt_instance_load_weights(shardrt_instance *,
+                                                         const char *path);
+
+/// Copies the whole tensor `value` to the ranks, as the weight `name`.
+SHARDRT_API shardrt_error *
+shardrt_instance_set_weight(shardrt_instance *, const char *name,
+                            const shardrt_tensor *value);
+
+/// Copies the weight `name` from the ranks, into the whole tensor `value`.
+SHARDRT_API shardrt_error *
+shardrt_instance_get_weight(shardrt_instance *, const char *name,
+                            const shardrt_tensor *value);
+
+/// Runs `call` and fills its outputs, without allocating. A call that is
+/// refused changes nothing. After `SHARDRT_ERROR_KERNEL` or `_ABORTED`, its
+/// outputs and the weights that it updates are unspecified, and the instance
+/// remains usable.
+SHARDRT_API shardrt_error *shardrt_instance_run(shardrt_instance *,
+                                                const shardrt_call *call);
+
+/// Reports how many operations of `kind` one rank has handed to the transport
+/// since the instance was created, and how many bytes it put into them.
+SHARDRT_API shardrt_error *
+shardrt_instance_get_traffic(shardrt_instance *, size_t rank,
+                             shardrt_collective_kind kind, uint64_t *operations,
+                             uint64_t *bytes);
+
+// NOLINTEND(readability-identifier-naming)
+
+#ifdef __cplusplus
+} // extern "C"
+#endif
+
+#endif // SHARDRT_SHARDRT_H
