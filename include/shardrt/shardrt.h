@@ -82,6 +82,8 @@ typedef enum shardrt_dtype {
   SHARDRT_BF16 = 6,
   SHARDRT_F32 = 7,
   SHARDRT_F64 = 8,
+  /// Not a type: this leaves room for the values of later releases.
+  SHARDRT_DTYPE_MAX = INT32_MAX,
 } shardrt_dtype;
 
 /// A whole tensor in your memory: dense, row-major and aligned to an element.
@@ -207,11 +209,16 @@ SHARDRT_API void shardrt_program_destroy(shardrt_program *);
 SHARDRT_API const shardrt_program_info *
 shardrt_program_get_info(const shardrt_program *);
 
+/// Finds the entry point `name`. Null means "main", or else the only one.
+SHARDRT_API shardrt_error *
+shardrt_program_find_entry(const shardrt_program *, const char *name,
+                           const shardrt_entry_info **entry);
+
 /// One call of an entry point. Outputs overlap neither inputs nor each other.
 typedef struct shardrt_call {
   /// `sizeof(shardrt_call)`.
   size_t struct_size;
-  /// Null means "main", or else the only entry point.
+  /// A name for `shardrt_program_find_entry`.
   const char *entry;
   size_t num_inputs;
   const shardrt_tensor *inputs;
@@ -240,6 +247,8 @@ typedef enum shardrt_collective_kind {
   /// An exchange in which each rank sends to at most one other rank.
   SHARDRT_PERMUTE = 4,
   SHARDRT_BROADCAST = 5,
+  /// Not a kind: this leaves room for the values of later releases.
+  SHARDRT_COLLECTIVE_KIND_MAX = INT32_MAX,
 } shardrt_collective_kind;
 
 /// "all_gather" and so on, or null if `kind` is none of them.
@@ -313,10 +322,9 @@ SHARDRT_API shardrt_error *
 shardrt_instance_get_weight(shardrt_instance *, const char *name,
                             const shardrt_tensor *value);
 
-/// Runs `call` and fills its outputs, without allocating. A call that is
-/// refused changes nothing. After `SHARDRT_ERROR_KERNEL` or `_ABORTED`, its
-/// outputs and the weights that it updates are unspecified, and the instance
-/// remains usable.
+/// Runs `call` and fills its outputs. A call with an invalid argument changes
+/// nothing. After any other error, its outputs and the weights that it updates
+/// are unspecified, and the instance remains usable.
 SHARDRT_API shardrt_error *shardrt_instance_run(shardrt_instance *,
                                                 const shardrt_call *call);
 

@@ -1,0 +1,58 @@
+find_package(Threads REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
+find_path(BLIS_INCLUDE_DIR blis.h PATH_SUFFIXES blis REQUIRED)
+find_library(BLIS_LIBRARY blis REQUIRED)
+
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+
+# Tensors in files, which shard-run needs as well.
+add_library(ShardrtFiles STATIC File.cpp Safetensors.cpp TensorType.cpp)
+target_include_directories(ShardrtFiles PUBLIC .)
+target_link_libraries(ShardrtFiles PRIVATE nlohmann_json::nlohmann_json)
+
+# All but the C API, for the library and its unit tests.
+add_library(ShardrtCore STATIC
+  CPU/CpuDevice.cpp
+  CPU/Gemm.cpp
+  CPU/HostFeatures.cpp
+  CPU/SharedObject.cpp
+  Collective.cpp
+  Combine.cpp
+  Executor.cpp
+  Instance.cpp
+  Program.cpp
+  RankContext.cpp
+  RankWeights.cpp
+  Region.cpp
+  Signature.cpp
+  Sizes.cpp
+  TensorPart.cpp
+  Threads/Notifier.cpp
+  Threads/RankThreads.cpp
+  Threads/ThreadTransport.cpp
+  Traffic.cpp
+  Transport.cpp
+  Verifier.cpp)
+target_include_directories(ShardrtCore SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
+target_link_libraries(ShardrtCore
+  PUBLIC ShardcFormat ShardrtFiles
+  PRIVATE ${BLIS_LIBRARY} ${CMAKE_DL_LIBS} Threads::Threads)
+
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # oneDNN's own CMake package would bring in the compiler's OpenMP runtime,
+  # which need not be the one that the library was built with.
+  find_library(ONEDNN_LIBRARY dnnl REQUIRED)
+  find_library(ONEDNN_OPENMP_LIBRARY NAMES libgomp.so.1 REQUIRED)
+  target_link_libraries(ShardrtCore
+    PRIVATE ${ONEDNN_LIBRARY} ${ONEDNN_OPENMP_LIBRARY})
+  set_source_files_properties(CPU/Gemm.cpp
+    PROPERTIES COMPILE_DEFINITIONS SHARDRT_USE_ONEDNN)
+endif()
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
+add_library(shardrt SHARED CApi.cpp)
+target_include_directories(shardrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(shardrt PRIVATE ShardrtCore)
+target_link_options(shardrt PRIVATE LINKER:--version-script=${exports})
+set_target_properties(shardrt PROPERTIES LINK_DEPENDS ${exports})

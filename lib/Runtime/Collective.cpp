@@ -1,0 +1,169 @@
+//===- Collective.cpp - Turns transfers of tensors into messages ----------===//
+
+#include "Collective.h"
+
+#include "RankGroup.h"
+
+using shardc::format::CollectiveKind;
+
+namespace shardc::runtime {
+
+Collective::Collective(const format::CollectiveStart &step,
+                       RankContext &context, MemoryLayout &layout)
+    : step(step), context(context) {
+  std::vector<int> members = getGroup(*step.group(), context.rank);
+  communicator = &context.getCommunicator(members);
+
+  auto setPeers = [&](End end, CollectiveKind kindWithMessagePerMember) {
+    bool isPerMember = step.kind() == kindWithMessagePerMember ||
+                       step.kind() == CollectiveKind::Exchange;
+    messages[end].peers = isPerMember ? members : std::vector{context.rank};
+    messages[end].counts.resize(messages[end].peers.size());
+  };
+  setPeers(Source, CollectiveKind::ReduceScatter);
+  setPeers(Destination, CollectiveKind::AllGather);
+
+  messages[Source].stagingOffset = layout.reserve(getStagingBound(Source));
+  messages[Destination].stagingOffset =
+      step.kind() == CollectiveKind::AllReduce
+          ? messages[Source].stagingOffset
+          : layout.reserve(getStagingBound(Destination));
+}
+
+void Collective::releaseStaging(MemoryLayout &layout) const {
+  for (End end : {Source, Destination})
+    layout.release(messages[end].stagingOffset);
+}
+
+int64_t Collective::getStagingBound(End end) const {
+  __int128 bytes = 0;
+  for (const format::Transfer *transfer : *step.transfers()) {
+    int64_t has = transfer->max_source_bytes();
+    int64_t wants = transfer->max_destination_bytes();
+    if (end == Destination)
+      bytes += wants;
+    else if (step.kind() != CollectiveKind::Exchange)
+      bytes += has;
+    else // Several members may want the same bytes.
+      bytes += __int128(std::min(has, wants)) * messages[Source].peers.size();
+  }
+  return std::min<__int128>(bytes, INT64_MAX / 2);
+}
+
+void Collective::plan(const Sizes &newSizes) {
+  sizes = &newSizes;
+  checkBounds();
+  kind = classify(step, *sizes);
+  planMessages(Source);
+  planMessages(Destination);
+}
+
+void Collective::checkBounds() const {
+  RankSizes own = sizes->on(context.rank);
+  for (const format::Transfer *transfer : *step.transfers())
+    if (uint64_t(own.getHas(*transfer).getBytes()) >
+            transfer->max_source_bytes() ||
+        uint64_t(own.getWants(*transfer).getBytes()) >
+            transfer->max_destination_bytes())
+      failMalformed("a transfer at '", convert(step.location()),
+                    "' exceeds its bound");
+}
+
+void Collective::planMessages(End end) {
+  Messages &own = messages[end];
+  std::ranges::fill(own.counts, 0);
+  bool isDirect = step.transfers()->size() == 1;
+  int64_t first = 0, bytes = 0;
+  forEachBox(end,
+             [&](size_t message, const format::Transfer &, const Box &box) {
+               if (bytes == 0)
+                 first = box.offset[end];
+               isDirect &= box.offset[end] == first + bytes && box.isDense(end);
+               own.counts[message] += box.getBytes();
+               bytes += box.getBytes();
+             });
+  if (bytes > getStagingBound(end))
+    failMalformed("the regions of a transfer at '", convert(step.location()),
+                  "' overlap");
+  own.directOffset = isDirect ? std::optional(first) : std::nullopt;
+}
+
+void Collective::start(const AddressMap &addresses, std::byte *scratch) {
+  std::byte *send = getBuffer(Source, addresses, scratch);
+  if (!messages[Source].directOffset) {
+    int64_t offset = 0;
+    forEachBox(
+        Source, [&](size_t, const format::Transfer &transfer, const Box &box) {
+          context.device.copy(box.withDense(Destination, offset),
+                              getTensor(Source, transfer, addresses), send);
+          offset += box.getBytes();
+        });
+  }
+  request = context.meter.start(
+      *communicator,
+      {.kind = kind,
+       .dtype = convert(step.transfers()->Get(0)->element_type()),
+       .combiner = convert(step.combiner()),
+       .send = send,
+       .sendCounts = messages[Source].counts,
+       .receive = getBuffer(Destination, addresses, scratch),
+       .receiveCounts = messages[Destination].counts});
+
+  if (kind == SHARDRT_PERMUTE) {
+    RankSizes own = sizes->on(context.rank);
+    for (const format::Transfer *transfer : *step.transfers())
+      context.device.copyOverlap(own.getHas(*transfer),
+                                 getTensor(Source, *transfer, addresses),
+                                 own.getWants(*transfer),
+                                 getTensor(Destination, *transfer, addresses));
+  }
+}
+
+void Collective::wait(const AddressMap &addresses, std::byte *scratch) {
+  communicator->wait(request);
+  if (messages[Destination].directOffset)
+    return;
+  const std::byte *received = getBuffer(Destination, addresses, scratch);
+  int64_t offset = 0;
+  forEachBox(Destination,
+             [&](size_t, const format::Transfer &transfer, const Box &box) {
+               context.device.copy(box.withDense(Source, offset), received,
+                                   getTensor(Destination, transfer, addresses));
+               offset += box.getBytes();
+             });
+}
+
+/// Visits the contents of the messages at `end`, in the order that they travel.
+void Collective::forEachBox(
+    End end,
+    FunctionRef<void(size_t, const format::Transfer &, const Box &)> visit)
+    const {
+  const std::vector<int> &peers = messages[end].peers;
+  for (size_t message = 0; message < peers.size(); ++message) {
+    // `start` copies a permute's own share, which never meets the transport.
+    if (kind == SHARDRT_PERMUTE && peers[message] == context.rank)
+      continue;
+    RankSizes sender = sizes->on(end == Source ? context.rank : peers[message]);
+    RankSizes receiver =
+        sizes->on(end == Source ? peers[message] : context.rank);
+    for (const format::Transfer *transfer : *step.transfers())
+      forEachOverlap(sender.getHas(*transfer), receiver.getWants(*transfer),
+                     [&](const Box &box) { visit(message, *transfer, box); });
+  }
+}
+
+std::byte *Collective::getTensor(End end, const format::Transfer &transfer,
+                                 const AddressMap &addresses) const {
+  return addresses.resolve(end == Source ? *transfer.source()
+                                         : *transfer.destination(),
+                           sizes->on(context.rank));
+}
+
+std::byte *Collective::getBuffer(End end, const AddressMap &addresses,
+                                 std::byte *scratch) const {
+  if (std::optional<int64_t> offset = messages[end].directOffset)
+    return getTensor(end, *step.transfers()->Get(0), addresses) + *offset;
+  return scratch + messages[end].stagingOffset;
+}
+
+} // namespace shardc::runtime

@@ -1,0 +1,68 @@
+//===- Collective.h - Turns transfers of tensors into messages --*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_COLLECTIVE_H
+#define SHARDC_LIB_RUNTIME_COLLECTIVE_H
+
+#include "AddressMap.h"
+#include "MemoryLayout.h"
+#include "RankContext.h"
+
+namespace shardc::runtime {
+
+/// One rank's part in one `CollectiveStart`. Only the constructor allocates.
+///
+/// Whatever the kind, a message is the overlap of what its sender has and what
+/// its receiver wants, transfer after transfer. Messages are packed side by
+/// side in staging memory, unless the tensor already has them so.
+class Collective {
+public:
+  /// Reserves staging memory in `layout`, until `releaseStaging`.
+  Collective(const format::CollectiveStart &step, RankContext &context,
+             MemoryLayout &layout);
+  void releaseStaging(MemoryLayout &layout) const;
+
+  /// Works out the messages. To be called whenever `sizes` have changed.
+  void plan(const Sizes &sizes);
+
+  /// `scratch` is the memory that the layout describes.
+  void start(const AddressMap &addresses, std::byte *scratch);
+  void wait(const AddressMap &addresses, std::byte *scratch);
+
+private:
+  /// What this rank sends (at the `Source`), or receives.
+  struct Messages {
+    /// The rank at the other end of each. If all members have the same message,
+    /// this rank stands for them.
+    std::vector<int> peers;
+    std::vector<int64_t> counts;
+    int64_t stagingOffset = 0;
+    /// Where in the tensor the messages are, if they need no staging.
+    std::optional<int64_t> directOffset;
+  };
+
+  int64_t getStagingBound(End end) const;
+  void checkBounds() const;
+  void planMessages(End end);
+  void forEachBox(
+      End end,
+      FunctionRef<void(size_t message, const format::Transfer &, const Box &)>
+          visit) const;
+  std::byte *getTensor(End end, const format::Transfer &transfer,
+                       const AddressMap &addresses) const;
+  std::byte *getBuffer(End end, const AddressMap &addresses,
+                       std::byte *scratch) const;
+
+  const format::CollectiveStart &step;
+  RankContext &context;
+  Communicator *communicator;
+  /// Indexed by `End`.
+  std::array<Messages, 2> messages;
+
+  const Sizes *sizes = nullptr;
+  shardrt_collective_kind kind = SHARDRT_ALL_REDUCE;
+  Communicator::Request request = 0;
+};
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_COLLECTIVE_H

@@ -1,0 +1,183 @@
+//===- Executor.cpp - Runs an entry point on one rank ---------------------===//
+
+#include "Executor.h"
+
+#include "TensorType.h"
+
+#include <numeric>
+
+using shardc::format::Space;
+
+namespace shardc::runtime {
+
+Executor::Executor(const format::Program &program,
+                   const format::EntryPoint &entry, RankContext &context)
+    : program(program), entry(entry), context(context),
+      arenaOffset(layout.reserve(entry.arena_bytes())),
+      statusOffset(layout.reserve(sizeof(int32_t))), addresses(program, entry) {
+  for (const format::Tensor *input : *entry.inputs())
+    inputs.push_back(
+        {{*input, context}, layout.reserve(input->max_local_bytes())});
+  for (const format::Tensor *output : *entry.outputs())
+    outputs.push_back(
+        {{*output, context}, layout.reserve(output->max_local_bytes())});
+
+  for (const format::Step *step : *entry.schedule()) {
+    std::unique_ptr<Collective> &collective = collectives.emplace_back();
+    if (const auto *start = step->action_as_CollectiveStart()) {
+      collective = std::make_unique<Collective>(*start, context, layout);
+    } else if (const auto *wait = step->action_as_CollectiveWait()) {
+      collectives[wait->start()]->releaseStaging(layout);
+    } else if (const auto *call = step->action_as_KernelCall()) {
+      kernelBuffers.reserve(call->buffers()->size());
+      kernelScalars.reserve(call->scalars()->size());
+    }
+  }
+
+  if (program.failures()->size() > 0) {
+    std::vector<int> members(countRanks(program));
+    std::iota(members.begin(), members.end(), 0);
+    allRanks = &context.getCommunicator(members);
+  }
+}
+
+int32_t Executor::run(const shardrt_call &call, const Sizes &sizes,
+                      const RankWeights &weights, std::byte *scratch) {
+  if (plannedVersion != sizes.getVersion())
+    plan(sizes);
+  addresses.bind(Space::Arena, 0, scratch + arenaOffset);
+  addresses.bind(Space::Constant, 0, context.device.getConstants());
+  for (size_t i = 0; i < program.weights()->size(); ++i)
+    addresses.bind(Space::Weight, i, weights.getData(i));
+  bindArguments(call, scratch);
+
+  constexpr int32_t kSuccess = 0;
+  std::byte *status = scratch + statusOffset;
+  context.device.copyBytes(&kSuccess, status, sizeof(kSuccess));
+  runSchedule(sizes.on(context.rank), scratch,
+              reinterpret_cast<int32_t *>(status));
+
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    std::byte *part = addresses.getBase(Space::Output, i);
+    outputs[i].part.gather(part, /*spare=*/part, getData(call.outputs[i]));
+  }
+  return agreeOnStatus(status);
+}
+
+void Executor::plan(const Sizes &sizes) {
+  for (std::vector<Argument> *arguments : {&inputs, &outputs})
+    for (Argument &argument : *arguments)
+      argument.part.plan(sizes);
+  for (const std::unique_ptr<Collective> &collective : collectives)
+    if (collective)
+      collective->plan(sizes);
+  plannedVersion = sizes.getVersion();
+}
+
+void Executor::bindArguments(const shardrt_call &call, std::byte *scratch) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const auto &[part, offset] = inputs[i];
+    std::byte *data = part.findIn(getData(call.inputs[i]));
+    if (!data) {
+      data = scratch + offset;
+      part.scatter(getData(call.inputs[i]), data);
+    }
+    addresses.bind(Space::Input, i, data);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const auto &[part, offset] = outputs[i];
+    bool writesWhole =
+        part.getFirstHolder() == context.rank && !part.isPartial();
+    std::byte *data =
+        writesWhole ? part.findIn(getData(call.outputs[i])) : nullptr;
+    addresses.bind(Space::Output, i, data ? data : scratch + offset);
+  }
+}
+
+void Executor::runSchedule(RankSizes sizes, std::byte *scratch,
+                           int32_t *status) {
+  for (uint32_t index = 0; index < entry.schedule()->size(); ++index) {
+    const format::Step &step = *entry.schedule()->Get(index);
+    if (const auto *call = step.action_as_KernelCall())
+      launch(*call, sizes, status);
+    else if (const auto *matmul = step.action_as_Matmul())
+      multiply(*matmul, sizes);
+    else if (const auto *wait = step.action_as_CollectiveWait())
+      collectives[wait->start()]->wait(addresses, scratch);
+    else
+      collectives[index]->start(addresses, scratch);
+  }
+}
+
+void Executor::launch(const format::KernelCall &call, RankSizes sizes,
+                      int32_t *status) {
+  kernelBuffers.clear();
+  for (const format::Address *buffer : *call.buffers())
+    kernelBuffers.push_back(addresses.resolve(*buffer, sizes));
+  kernelScalars.clear();
+  for (uint32_t scalar : *call.scalars())
+    kernelScalars.push_back(sizes[scalar]);
+  context.device.launch(call.kernel(), kernelBuffers, kernelScalars, status);
+}
+
+/// Libraries insist on a valid stride, even where there is nothing to stride
+/// to.
+static int64_t getLeadingStride(const format::Matrices &matrices, int64_t rows,
+                                int64_t columns, RankSizes sizes) {
+  if (matrices.transposed())
+    std::swap(rows, columns);
+  if (rows <= 1 || columns == 0)
+    return std::max<int64_t>(columns, 1);
+  int64_t stride = sizes[matrices.leading_stride()];
+  if (stride < columns)
+    failMalformed("a matrix has lines of ", columns, " at a stride of ",
+                  stride);
+  return stride;
+}
+
+/// The device takes the last batch dimension, and this loops over the others.
+void Executor::multiply(const format::Matmul &matmul, RankSizes sizes) {
+  const ExpressionList &batch = *matmul.batch();
+  int64_t m = sizes[matmul.m()], n = sizes[matmul.n()], k = sizes[matmul.k()];
+  int64_t numMatrices = 1;
+  for (uint32_t size : batch)
+    numMatrices *= sizes[size];
+  if (std::min({numMatrices, m, n, k}) < 0)
+    failMalformed("a matmul has a negative size");
+  if (numMatrices == 0 || m == 0 || n == 0)
+    return;
+
+  shardrt_dtype dtype = convert(matmul.element_type());
+  auto getLast = [&](const ExpressionList &list) {
+    return list.size() == 0 ? 1 : sizes[list[list.size() - 1]];
+  };
+  for (int64_t first = 0; first < numMatrices; first += getLast(batch)) {
+    auto locate = [&](const format::Matrices &matrices, int64_t rows,
+                      int64_t columns) -> MatmulCall::Matrices {
+      const ExpressionList &strides = *matrices.batch_strides();
+      int64_t offset = 0, rest = first;
+      for (uint32_t dim = batch.size(); dim-- > 0; rest /= sizes[batch[dim]])
+        offset += rest % sizes[batch[dim]] * sizes[strides[dim]];
+      return {addresses.resolve(*matrices.address(), sizes) +
+                  offset * getElementBytes(dtype),
+              matrices.transposed(),
+              getLeadingStride(matrices, rows, columns, sizes),
+              getLast(strides)};
+    };
+    context.device.matmul(
+        {dtype, getLast(batch), m, n, k, locate(*matmul.lhs(), m, k),
+         locate(*matmul.rhs(), k, n), locate(*matmul.result(), m, n)});
+  }
+}
+
+int32_t Executor::agreeOnStatus(std::byte *statusWord) {
+  int32_t status;
+  if (allRanks)
+    allRanks->allReduce(SHARDRT_I32, SHARDRT_MAX, statusWord, statusWord,
+                        sizeof(status));
+  context.device.copyBytes(statusWord, &status, sizeof(status));
+  context.device.synchronize();
+  return status;
+}
+
+} // namespace shardc::runtime

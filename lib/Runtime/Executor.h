@@ -1,0 +1,60 @@
+//===- Executor.h - Runs an entry point on one rank -------------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_EXECUTOR_H
+#define SHARDC_LIB_RUNTIME_EXECUTOR_H
+
+#include "Collective.h"
+#include "RankWeights.h"
+
+namespace shardc::runtime {
+
+/// Walks a schedule. Only the constructor allocates.
+class Executor {
+public:
+  Executor(const format::Program &program, const format::EntryPoint &entry,
+           RankContext &context);
+
+  /// The memory that `run` needs at the symbols' bounds.
+  int64_t getScratchBytes() const { return layout.getTotalBytes(); }
+
+  /// Runs a call that has been checked against `sizes`; all ranks must. Returns
+  /// the kernels' status, on which the ranks agree.
+  int32_t run(const shardrt_call &call, const Sizes &sizes,
+              const RankWeights &weights, std::byte *scratch);
+
+private:
+  /// An input or an output.
+  struct Argument {
+    TensorPart part;
+    /// Its place in scratch memory, for when the caller's will not do.
+    int64_t offset;
+  };
+
+  void plan(const Sizes &sizes);
+  void bindArguments(const shardrt_call &call, std::byte *scratch);
+  void runSchedule(RankSizes sizes, std::byte *scratch, int32_t *status);
+  void launch(const format::KernelCall &call, RankSizes sizes, int32_t *status);
+  void multiply(const format::Matmul &matmul, RankSizes sizes);
+  int32_t agreeOnStatus(std::byte *statusWord);
+
+  const format::Program &program;
+  const format::EntryPoint &entry;
+  RankContext &context;
+  /// Null if no kernel can fail.
+  Communicator *allRanks = nullptr;
+
+  MemoryLayout layout;
+  int64_t arenaOffset, statusOffset;
+  std::vector<Argument> inputs, outputs;
+  /// By the index of their step, and null for the other steps.
+  std::vector<std::unique_ptr<Collective>> collectives;
+  uint64_t plannedVersion = 0;
+
+  AddressMap addresses;
+  std::vector<void *> kernelBuffers;
+  std::vector<int64_t> kernelScalars;
+};
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_EXECUTOR_H

@@ -1,0 +1,61 @@
+//===- Instance.h - A program with its ranks started ------------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_INSTANCE_H
+#define SHARDC_LIB_RUNTIME_INSTANCE_H
+
+#include "Executor.h"
+#include "Signature.h"
+#include "Threads/RankThreads.h"
+
+#include <mutex>
+
+#include <unistd.h>
+
+namespace shardc::runtime {
+
+/// Checks each request, and then has all ranks carry it out. Thread-safe.
+class Instance {
+public:
+  Instance(std::shared_ptr<const Program> program, std::string_view transport);
+
+  void loadWeights(const std::string &path);
+  void setWeight(std::string_view name, const shardrt_tensor &value);
+  void getWeight(std::string_view name, const shardrt_tensor &value);
+  void run(const shardrt_call &call);
+  TrafficMeter::Reading getTraffic(size_t rank, shardrt_collective_kind kind);
+
+  /// Whether this is a copy in a forked process, which lacks the threads.
+  bool isForked() const { return getpid() != process; }
+
+private:
+  struct Rank {
+    Rank(const format::Program &program, const Sizes &sizes, int rank,
+         Device &device, Transport &transport);
+
+    RankContext context;
+    RankWeights weights;
+    /// One for each entry point. They take turns with `scratch`.
+    std::vector<Executor> executors;
+    DeviceMemory scratch;
+  };
+
+  std::unique_lock<std::mutex> takeTurn();
+  void onEachRank(FunctionRef<void(Rank &)> task);
+  void checkIsSet(size_t weight) const;
+
+  std::shared_ptr<const Program> program;
+  const shardrt_program_info &info;
+  std::unique_ptr<Transport> transport;
+  /// One for each rank, though they may all be the same.
+  std::vector<std::shared_ptr<Device>> devices;
+  std::vector<Signature> signatures;
+  std::vector<bool> isWeightSet;
+  std::vector<std::unique_ptr<Rank>> ranks;
+  RankThreads threads;
+  std::mutex mutex;
+  pid_t process = getpid();
+};
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_INSTANCE_H

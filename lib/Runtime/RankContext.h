@@ -1,0 +1,38 @@
+//===- RankContext.h - What one rank works with -----------------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_RANKCONTEXT_H
+#define SHARDC_LIB_RUNTIME_RANKCONTEXT_H
+
+#include "Device.h"
+#include "Schema.h"
+#include "Traffic.h"
+
+#include <map>
+
+namespace shardc::runtime {
+
+/// A rank's device, and its connections to the other ranks.
+class RankContext {
+public:
+  RankContext(const format::Program &program, int rank, Device &device,
+              Transport &transport);
+
+  /// Connects on first use, so ranks must ask in one order, and before a call.
+  Communicator &getCommunicator(const std::vector<int> &members);
+
+  /// Returns null if `tensor` is not partial.
+  Communicator *getPartialCommunicator(const format::Tensor &tensor);
+
+  const int rank;
+  Device &device;
+  TrafficMeter meter;
+
+private:
+  Transport &transport;
+  size_t maxInFlight = 1;
+  std::map<std::vector<int>, std::unique_ptr<Communicator>> communicators;
+};
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_RANKCONTEXT_H

@@ -1,0 +1,44 @@
+//===- RankWeights.h - The tensors that stay on a rank ----------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_RANKWEIGHTS_H
+#define SHARDC_LIB_RUNTIME_RANKWEIGHTS_H
+
+#include "TensorPart.h"
+
+namespace shardc::runtime {
+
+/// One rank's part of each of `Program.weights`. In host memory, ranks that
+/// have the same part of a parameter share the first holder's copy.
+class RankWeights {
+public:
+  RankWeights(const format::Program &program, const Sizes &sizes,
+              RankContext &context);
+
+  /// Finds the shared parts, once the weights of all ranks exist.
+  void share(FunctionRef<const RankWeights &(int rank)> getWeights);
+
+  std::byte *getData(size_t weight) const { return weights[weight].data; }
+
+  void set(size_t weight, const std::byte *whole);
+  void load(size_t weight, const SafetensorsReader &file,
+            const StoredTensor &stored);
+
+  /// Writes this rank's share of `whole`; all ranks must.
+  void get(size_t weight, std::byte *whole);
+
+private:
+  struct Weight {
+    TensorPart part;
+    bool isShared = false;
+    std::byte *data = nullptr;
+  };
+
+  std::vector<Weight> weights;
+  DeviceMemory memory;
+  /// Where `get` combines a partial weight.
+  std::byte *spare;
+};
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_RANKWEIGHTS_H

@@ -1,0 +1,186 @@
+//===- Signature.cpp - Holds a caller's tensors to a program --------------===//
+
+#include "Signature.h"
+
+#include "Error.h"
+#include "TensorType.h"
+
+#include <algorithm>
+
+namespace shardc::runtime {
+
+[[noreturn]] static void failType(const char *what,
+                                  const shardrt_tensor_info &tensor,
+                                  const std::string &expected,
+                                  const shardrt_tensor &value,
+                                  const std::string &note = "") {
+  failArgument(describe(what, tensor), " must be ", expected, ", but is ",
+               formatType(getName(value.dtype), getShape(value)), note);
+}
+
+/// Checks all of the type that depends on no symbol.
+static void checkStaticType(const char *what,
+                            const shardrt_tensor_info &expected,
+                            const shardrt_tensor &value) {
+  if (value.num_dims > 0 && !value.shape)
+    failArgument(describe(what, expected), " has a null shape");
+  if (value.dtype != expected.dtype ||
+      !hasStaticSizes(expected, getShape(value)))
+    failType(what, expected, formatType(expected), value);
+}
+
+namespace {
+/// The addresses that a tensor occupies.
+struct Footprint {
+  uintptr_t begin, end;
+
+  explicit Footprint(const shardrt_tensor &tensor)
+      : begin(reinterpret_cast<uintptr_t>(tensor.data)),
+        end(begin + countBytes(tensor.dtype, getShape(tensor))) {}
+
+  bool overlaps(Footprint other) const {
+    return std::max(begin, other.begin) < std::min(end, other.end);
+  }
+  bool isEmpty() const { return begin == end; }
+};
+} // namespace
+
+static void checkMemory(const char *what, const shardrt_tensor_info &expected,
+                        const shardrt_tensor &value) {
+  Footprint footprint(value);
+  if (footprint.isEmpty())
+    return;
+  if (!value.data)
+    failArgument(describe(what, expected), " has null data");
+  if (footprint.begin % getElementBytes(value.dtype) != 0)
+    failArgument(describe(what, expected), " is not aligned to its elements");
+}
+
+void checkWeight(const shardrt_tensor_info &weight,
+                 const shardrt_tensor &value) {
+  checkStaticType("weight", weight, value);
+  checkMemory("weight", weight, value);
+}
+
+Signature::Signature(const Program &program, size_t entry)
+    : program(program.getSchema()),
+      entry(*program.getSchema().entry_points()->Get(entry)),
+      info(*program.getInfo().entries[entry]),
+      deciders(program.getInfo().num_symbols), sizes(program.getSchema()) {
+  for (const format::Symbol *symbol : *this->program.symbols())
+    symbols.push_back(symbol->max());
+  for (const format::SymbolBinding *binding : *this->entry.bindings())
+    if (!deciders[binding->symbol()])
+      deciders[binding->symbol()] = binding;
+}
+
+void Signature::bindInputs(const shardrt_call &call) {
+  checkCount("input", info.num_inputs, call.num_inputs, call.inputs);
+  for (size_t i = 0; i < info.num_inputs; ++i)
+    checkStaticType("input", *info.inputs[i], call.inputs[i]);
+  for (const format::SymbolBinding *binding : deciders)
+    if (binding)
+      bindSymbol(*binding, call.inputs[binding->input()]);
+  sizes.setSymbols(symbols);
+  for (size_t i = 0; i < info.num_inputs; ++i)
+    checkShape("input", *entry.inputs()->Get(i), *info.inputs[i],
+               call.inputs[i]);
+}
+
+void Signature::checkBuffers(const shardrt_call &call) const {
+  checkCount("output", info.num_outputs, call.num_outputs, call.outputs);
+  for (size_t i = 0; i < info.num_outputs; ++i) {
+    checkStaticType("output", *info.outputs[i], call.outputs[i]);
+    checkShape("output", *entry.outputs()->Get(i), *info.outputs[i],
+               call.outputs[i]);
+    checkMemory("output", *info.outputs[i], call.outputs[i]);
+  }
+  for (size_t i = 0; i < info.num_inputs; ++i)
+    checkMemory("input", *info.inputs[i], call.inputs[i]);
+
+  auto checkDisjoint = [&](const char *what, const shardrt_tensor_info &other,
+                           Footprint footprint, size_t numOutputs) {
+    for (size_t i = 0; i < numOutputs; ++i)
+      if (footprint.overlaps(Footprint(call.outputs[i])))
+        failArgument(describe("output", *info.outputs[i]), " overlaps ",
+                     describe(what, other));
+  };
+  for (size_t i = 0; i < info.num_inputs; ++i)
+    checkDisjoint("input", *info.inputs[i], Footprint(call.inputs[i]),
+                  info.num_outputs);
+  for (size_t i = 0; i < info.num_outputs; ++i)
+    checkDisjoint("output", *info.outputs[i], Footprint(call.outputs[i]), i);
+}
+
+void Signature::getOutputShapes(std::span<int64_t> dims) const {
+  size_t numDims = 0;
+  for (const format::Tensor *output : *entry.outputs())
+    numDims += output->shape()->size();
+  if (dims.size() != numDims)
+    failArgument("the outputs of '", info.name, "' have ", numDims,
+                 " dimensions in all, but there is room for ", dims.size());
+  auto next = dims.begin();
+  for (const format::Tensor *output : *entry.outputs())
+    for (uint32_t size : *output->shape())
+      *next++ = sizes.on(0)[size];
+}
+
+void Signature::checkCount(const char *what, size_t expected, size_t count,
+                           const shardrt_tensor *tensors) const {
+  if (count != expected)
+    failArgument("'", info.name, "' has ", expected, " ", what,
+                 expected == 1 ? "" : "s", ", but the call has ", count);
+  if (count > 0 && !tensors)
+    failArgument("the call's ", what, "s are null");
+}
+
+void Signature::bindSymbol(const format::SymbolBinding &binding,
+                           const shardrt_tensor &input) {
+  const format::Symbol &symbol = *program.symbols()->Get(binding.symbol());
+  int64_t size = input.shape[binding.dim()], scaled;
+  if (size >= 0 && !__builtin_sub_overflow(size, binding.offset(), &scaled) &&
+      scaled % binding.scale() == 0) {
+    int64_t value = scaled / binding.scale();
+    if (symbol.min() <= value && value <= symbol.max()) {
+      symbols[binding.symbol()] = value;
+      return;
+    }
+  }
+
+  std::string_view name = convert(symbol.name());
+  std::string formula(name);
+  if (binding.scale() != 1)
+    formula = concat(binding.scale(), " * ", name);
+  if (binding.offset() != 0)
+    formula += concat(" + ", binding.offset());
+  const shardrt_tensor_info &expected = *info.inputs[binding.input()];
+  failType("input", expected, formatType(expected), input,
+           concat("; dimension ", binding.dim(), " is ", formula, ", with ",
+                  symbol.min(), " <= ", name, " <= ", symbol.max()));
+}
+
+void Signature::checkShape(const char *what, const format::Tensor &tensor,
+                           const shardrt_tensor_info &expected,
+                           const shardrt_tensor &value) const {
+  auto evaluate = [&](uint32_t size) { return sizes.on(0)[size]; };
+  std::span expressions(tensor.shape()->data(), tensor.shape()->size());
+  if (std::ranges::equal(expressions, getShape(value), {}, evaluate))
+    return;
+  std::vector<int64_t> shape(expressions.size());
+  std::ranges::transform(expressions, shape.begin(), evaluate);
+  failType(what, expected, formatType(getName(expected.dtype), shape), value,
+           explainSymbols());
+}
+
+std::string Signature::explainSymbols() const {
+  std::string text;
+  for (const format::SymbolBinding *binding : deciders)
+    if (binding)
+      text += concat(
+          "; ", convert(program.symbols()->Get(binding->symbol())->name()),
+          " is ", symbols[binding->symbol()], " by dimension ", binding->dim(),
+          " of '", info.inputs[binding->input()]->name, "'");
+  return text;
+}
+
+} // namespace shardc::runtime

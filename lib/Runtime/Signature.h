@@ -1,0 +1,54 @@
+//===- Signature.h - Holds a caller's tensors to a program ------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_SIGNATURE_H
+#define SHARDC_LIB_RUNTIME_SIGNATURE_H
+
+#include "Program.h"
+#include "Sizes.h"
+
+namespace shardc::runtime {
+
+/// Fails unless `value` has the type of `weight`, and usable memory.
+void checkWeight(const shardrt_tensor_info &weight,
+                 const shardrt_tensor &value);
+
+/// Checks calls of one entry point, and derives all sizes from their inputs.
+/// Only the constructor and failures allocate.
+class Signature {
+public:
+  Signature(const Program &program, size_t entry);
+
+  /// Checks the inputs' types, and sets the symbols by their shapes.
+  void bindInputs(const shardrt_call &call);
+
+  /// After `bindInputs`, checks the outputs' types and every tensor's memory.
+  void checkBuffers(const shardrt_call &call) const;
+
+  /// After `bindInputs`, writes the outputs' shapes one after another.
+  void getOutputShapes(std::span<int64_t> dims) const;
+
+  /// At the symbols' upper bounds, until `bindInputs` is called.
+  const Sizes &getSizes() const { return sizes; }
+
+private:
+  void checkCount(const char *what, size_t expected, size_t count,
+                  const shardrt_tensor *tensors) const;
+  void bindSymbol(const format::SymbolBinding &binding,
+                  const shardrt_tensor &input);
+  void checkShape(const char *what, const format::Tensor &tensor,
+                  const shardrt_tensor_info &expected,
+                  const shardrt_tensor &value) const;
+  std::string explainSymbols() const;
+
+  const format::Program &program;
+  const format::EntryPoint &entry;
+  const shardrt_entry_info &info;
+  std::vector<int64_t> symbols;
+  /// For each symbol the first of its bindings, which decides it, or null.
+  std::vector<const format::SymbolBinding *> deciders;
+  Sizes sizes;
+};
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_SIGNATURE_H

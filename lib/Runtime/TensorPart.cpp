@@ -1,0 +1,96 @@
+//===- TensorPart.cpp - A rank's part of a caller's tensor ----------------===//
+
+#include "TensorPart.h"
+
+#include "Combine.h"
+#include "Error.h"
+#include "RankGroup.h"
+#include "TensorType.h"
+
+namespace shardc::runtime {
+
+TensorPart::TensorPart(const format::Tensor &tensor, RankContext &context)
+    : tensor(tensor), context(context),
+      partialGroup(context.getPartialCommunicator(tensor)) {}
+
+void TensorPart::plan(const Sizes &sizes) {
+  auto getRegion = [&](int rank) {
+    return sizes.on(rank).getRegion(*tensor.region(), tensor.element_type());
+  };
+  region = getRegion(context.rank);
+  firstHolder = 0;
+  while (getRegion(firstHolder) != region)
+    ++firstHolder;
+
+  uint64_t wholeBytes = getElementBytes(convert(tensor.element_type()));
+  for (uint32_t size : *tensor.shape())
+    wholeBytes *= sizes.on(context.rank)[size];
+  if (uint64_t(region.getWholeBytes()) != wholeBytes ||
+      uint64_t(region.getBytes()) > tensor.max_local_bytes())
+    failMalformed("the region of '", convert(tensor.name()),
+                  "' does not fit its shape or its bound");
+}
+
+std::byte *TensorPart::findIn(std::byte *whole) const {
+  std::optional<int64_t> offset = region.getContiguousOffset();
+  if (!offset || getBytes() == 0 || holdsIdentity() ||
+      !context.device.usesHostMemory())
+    return nullptr;
+  return whole + *offset;
+}
+
+void TensorPart::scatter(const std::byte *whole, std::byte *part) const {
+  if (holdsIdentity())
+    return fillWithIdentity(part);
+  context.device.copyOverlap(region.getWhole(), whole, region, part);
+}
+
+/// Reads through a window that fits the cache, and only where it meets the
+/// part.
+void TensorPart::scatter(const SafetensorsReader &file,
+                         const StoredTensor &whole, std::byte *part) const {
+  if (holdsIdentity())
+    return fillWithIdentity(part);
+  constexpr int64_t kWindowBytes = 256 << 10;
+  auto [begin, end] = region.getBounds();
+  std::vector<std::byte> buffer(std::min(kWindowBytes, end - begin));
+  for (int64_t offset = begin; offset < end; offset += kWindowBytes) {
+    int64_t bytes = std::min(kWindowBytes, end - offset);
+    Region window = Region::getRange(region.getWholeBytes(), offset, bytes);
+    if (countOverlapBytes(window, region) == 0)
+      continue;
+    file.read(whole, offset, std::span(buffer).first(bytes));
+    context.device.copyOverlap(window, buffer.data(), region, part);
+  }
+}
+
+void TensorPart::gather(const std::byte *part, std::byte *spare,
+                        std::byte *whole) const {
+  if (partialGroup) {
+    partialGroup->allReduce(convert(tensor.element_type()),
+                            convert(tensor.combiner()), part, spare,
+                            getBytes());
+    part = spare;
+  }
+  if (firstHolder == context.rank && part != findIn(whole))
+    context.device.copyOverlap(region, part, region.getWhole(), whole);
+}
+
+bool TensorPart::holdsIdentity() const {
+  return (tensor.combiner() == format::Combiner::Sum ||
+          tensor.combiner() == format::Combiner::Prod) &&
+         !isFirstOfGroup(*tensor.partial(), context.rank);
+}
+
+/// Doubles the filled length until it is the part's, to need no fill operation.
+void TensorPart::fillWithIdentity(std::byte *part) const {
+  shardrt_dtype dtype = convert(tensor.element_type());
+  std::array identity = getIdentity(dtype, convert(tensor.combiner()));
+  int64_t filled = std::min(getElementBytes(dtype), getBytes());
+  context.device.copyBytes(identity.data(), part, filled);
+  for (; filled < getBytes(); filled *= 2)
+    context.device.copyBytes(part, part + filled,
+                             std::min(filled, getBytes() - filled));
+}
+
+} // namespace shardc::runtime

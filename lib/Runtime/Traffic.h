@@ -1,0 +1,59 @@
+//===- Traffic.h - What a schedule sends, and what it has sent --*- C++ -*-===//
+//
+// Two accounts are kept apart, so that a test can hold them equal: a forecast
+// from the schedule's regions, and a meter in front of the transport.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SHARDC_LIB_RUNTIME_TRAFFIC_H
+#define SHARDC_LIB_RUNTIME_TRAFFIC_H
+
+#include "Sizes.h"
+#include "Transport.h"
+
+#include <array>
+#include <vector>
+
+namespace shardc::runtime {
+
+/// The transport operation that carries `start`. All ranks find the same one.
+shardrt_collective_kind classify(const format::CollectiveStart &start,
+                                 const Sizes &sizes);
+
+struct CollectiveForecast {
+  shardrt_collective_info info;
+  /// What `info` points to.
+  std::vector<uint64_t> rankInputBytes;
+};
+
+std::vector<CollectiveForecast> listCollectives(const format::EntryPoint &entry,
+                                                const Sizes &sizes);
+
+/// Counts what one rank hands to the transport.
+class TrafficMeter {
+public:
+  static constexpr size_t kNumKinds = SHARDRT_BROADCAST + 1;
+
+  struct Reading {
+    uint64_t operations = 0;
+    uint64_t bytes = 0;
+  };
+
+  Communicator::Request start(Communicator &communicator,
+                              const Operation &operation) {
+    Reading &reading = readings[operation.kind];
+    ++reading.operations;
+    for (int64_t count : operation.sendCounts)
+      reading.bytes += count;
+    return communicator.start(operation);
+  }
+
+  Reading read(shardrt_collective_kind kind) const { return readings[kind]; }
+
+private:
+  std::array<Reading, kNumKinds> readings;
+};
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_TRAFFIC_H

@@ -1,0 +1,293 @@
+//===- Verifier.cpp - Checks a program once, at load ----------------------===//
+
+#include "Verifier.h"
+
+#include "Error.h"
+
+#include <set>
+
+namespace shardc::runtime {
+
+static constexpr int64_t kMaxRanks = 1 << 16;
+/// More than an address space holds, and far enough from overflowing.
+static constexpr uint64_t kMaxBytes = uint64_t(1) << 56;
+
+static void checkIndex(int64_t index, size_t count, const char *what) {
+  if (index < 0 || uint64_t(index) >= count)
+    failMalformed("it refers to ", what, " ", index, ", out of ", count);
+}
+
+template <typename Enum>
+static void checkEnum(Enum value, const char *what) {
+  if (value > Enum::MAX)
+    failMalformed("it has the unknown ", what, " ", int(value));
+}
+
+static void checkBytes(uint64_t bytes) {
+  if (bytes > kMaxBytes)
+    failMalformed("it has a buffer of ", bytes, " bytes");
+}
+
+template <typename Table>
+static void checkUniqueNames(const Tables<Table> &tables, const char *what) {
+  std::set<std::string_view> names;
+  for (const Table *table : tables)
+    if (!names.insert(convert(table->name())).second)
+      failMalformed("two ", what, " are named '", convert(table->name()), "'");
+}
+
+namespace {
+class Verifier {
+public:
+  explicit Verifier(const format::Program &program) : program(program) {}
+
+  void verifyProgram();
+
+private:
+  void verifyMesh();
+  void verifyExpressions();
+  void verifyEntry();
+  void verifySchedule();
+  void verify(uint32_t expression);
+  void verify(const RankDigits &digits);
+  void verify(const format::Region &region);
+  void verify(const format::Placement &placement);
+  void verify(const format::Tensor &tensor);
+  void verify(const format::SymbolBinding &binding);
+  void verify(const format::Address &address);
+  void verifyWritable(const format::Address &address);
+  void verify(const format::KernelCall &call);
+  void verify(const format::Matmul &matmul);
+  void verify(const format::CollectiveStart &start);
+
+  template <typename Element>
+  void verifyEach(const flatbuffers::Vector<Element> &elements) {
+    for (auto element : elements)
+      if constexpr (std::is_pointer_v<decltype(element)>)
+        verify(*element);
+      else
+        verify(element);
+  }
+
+  const format::Program &program;
+  const format::EntryPoint *entry = nullptr;
+  int64_t numRanks = 1;
+};
+} // namespace
+
+void verify(const format::Program &program) {
+  Verifier(program).verifyProgram();
+}
+
+void Verifier::verifyProgram() {
+  verifyMesh();
+  for (const format::Symbol *symbol : *program.symbols())
+    if (symbol->min() > symbol->max())
+      failMalformed("symbol '", convert(symbol->name()), "' has no value");
+  verifyExpressions();
+  verifyEach(*program.weights());
+  checkUniqueNames(*program.weights(), "weights");
+  checkUniqueNames(*program.entry_points(), "entry points");
+  if (program.kernels()->size() > 0 && program.code()->size() == 0)
+    failMalformed("it has kernels but no code");
+  for (const format::EntryPoint *next : *program.entry_points()) {
+    entry = next;
+    verifyEntry();
+  }
+}
+
+void Verifier::verifyMesh() {
+  for (const format::MeshAxis *axis : *program.mesh()) {
+    if (axis->size() < 1)
+      failMalformed("mesh axis '", convert(axis->name()), "' has size ",
+                    axis->size());
+    if (axis->size() > kMaxRanks / numRanks)
+      fail(SHARDRT_ERROR_UNSUPPORTED, "the mesh has more than ", kMaxRanks,
+           " ranks");
+    numRanks *= axis->size();
+  }
+}
+
+void Verifier::verifyExpressions() {
+  size_t numEarlier = 0;
+  for (const format::Expression *expression : *program.expressions()) {
+    checkEnum(expression->opcode(), "opcode");
+    switch (expression->opcode()) {
+    case format::Opcode::Constant:
+      break;
+    case format::Opcode::Symbol:
+      checkIndex(expression->lhs(), program.symbols()->size(), "symbol");
+      break;
+    case format::Opcode::Coordinate:
+      checkIndex(expression->lhs(), program.mesh()->size(), "mesh axis");
+      break;
+    default:
+      checkIndex(expression->lhs(), numEarlier, "earlier expression");
+      checkIndex(expression->rhs(), numEarlier, "earlier expression");
+    }
+    ++numEarlier;
+  }
+}
+
+void Verifier::verifyEntry() {
+  verifyEach(*entry->inputs());
+  verifyEach(*entry->outputs());
+  verifyEach(*entry->bindings());
+  checkBytes(entry->arena_bytes());
+  verifySchedule();
+}
+
+void Verifier::verifySchedule() {
+  std::set<uint32_t> inFlight;
+  uint32_t index = 0;
+  for (const format::Step *step : *entry->schedule()) {
+    if (const auto *call = step->action_as_KernelCall()) {
+      verify(*call);
+    } else if (const auto *matmul = step->action_as_Matmul()) {
+      verify(*matmul);
+    } else if (const auto *start = step->action_as_CollectiveStart()) {
+      verify(*start);
+      inFlight.insert(index);
+    } else if (const auto *wait = step->action_as_CollectiveWait()) {
+      if (!inFlight.erase(wait->start()))
+        failMalformed("step ", index, " waits for step ", wait->start(),
+                      ", which is no collective in flight");
+    } else {
+      failMalformed("step ", index, " has an unknown action");
+    }
+    ++index;
+  }
+  if (!inFlight.empty())
+    failMalformed("nothing waits for step ", *inFlight.begin());
+}
+
+void Verifier::verify(uint32_t expression) {
+  checkIndex(expression, program.expressions()->size(), "expression");
+}
+
+void Verifier::verify(const RankDigits &digits) {
+  std::vector<std::pair<int64_t, int64_t>> sorted;
+  for (const format::RankDigit *digit : digits) {
+    if (digit->stride() < 1 || digit->size() < 1 ||
+        numRanks % digit->stride() != 0 ||
+        numRanks / digit->stride() % digit->size() != 0)
+      failMalformed("a group of size ", digit->size(), " and stride ",
+                    digit->stride(), " does not fit ", numRanks, " ranks");
+    if (digit->size() > 1)
+      sorted.emplace_back(digit->stride(), digit->size());
+  }
+  std::ranges::sort(sorted);
+  int64_t covered = 1;
+  for (auto [stride, size] : sorted) {
+    if (stride % covered != 0)
+      failMalformed("the digits of a group overlap");
+    covered = stride * size;
+  }
+}
+
+void Verifier::verify(const format::Region &region) {
+  for (const format::Dimension *dim : *region.dims())
+    for (const format::FactorRange *factor : *dim->factors())
+      for (uint32_t part : {factor->size(), factor->start(), factor->extent()})
+        verify(part);
+}
+
+void Verifier::verify(const format::Placement &placement) {
+  checkEnum(placement.kind(), "placement");
+  checkEnum(placement.combiner(), "combiner");
+}
+
+void Verifier::verify(const format::Tensor &tensor) {
+  checkEnum(tensor.role(), "role");
+  checkEnum(tensor.element_type(), "element type");
+  checkEnum(tensor.combiner(), "combiner");
+  checkBytes(tensor.max_local_bytes());
+  verifyEach(*tensor.shape());
+  verify(*tensor.region());
+  verify(*tensor.partial());
+  verifyEach(*tensor.placements());
+  size_t numPlacements = tensor.placements()->size();
+  if (numPlacements != 0 && numPlacements != program.mesh()->size())
+    failMalformed("'", convert(tensor.name()), "' has ", numPlacements,
+                  " placements for ", program.mesh()->size(), " mesh axes");
+}
+
+void Verifier::verify(const format::SymbolBinding &binding) {
+  checkIndex(binding.symbol(), program.symbols()->size(), "symbol");
+  checkIndex(binding.input(), entry->inputs()->size(), "input");
+  checkIndex(binding.dim(),
+             entry->inputs()->Get(binding.input())->shape()->size(),
+             "dimension");
+  if (binding.scale() == 0)
+    failMalformed("a symbol is bound with a scale of 0");
+}
+
+void Verifier::verify(const format::Address &address) {
+  checkEnum(address.space(), "address space");
+  verify(address.offset());
+  if (address.space() == format::Space::Input)
+    checkIndex(address.index(), entry->inputs()->size(), "input");
+  else if (address.space() == format::Space::Output)
+    checkIndex(address.index(), entry->outputs()->size(), "output");
+  else if (address.space() == format::Space::Weight)
+    checkIndex(address.index(), program.weights()->size(), "weight");
+}
+
+void Verifier::verifyWritable(const format::Address &address) {
+  verify(address);
+  if (address.space() == format::Space::Input ||
+      address.space() == format::Space::Constant ||
+      (address.space() == format::Space::Weight &&
+       program.weights()->Get(address.index())->role() ==
+           format::TensorRole::Parameter))
+    failMalformed("it writes to an input, a constant or a parameter");
+}
+
+void Verifier::verify(const format::KernelCall &call) {
+  checkIndex(call.kernel(), program.kernels()->size(), "kernel");
+  verifyEach(*call.buffers());
+  verifyEach(*call.scalars());
+}
+
+void Verifier::verify(const format::Matmul &matmul) {
+  if (matmul.element_type() != format::ElementType::F32 &&
+      matmul.element_type() != format::ElementType::F64)
+    failMalformed("a matmul is neither of f32 nor of f64");
+  if (matmul.result()->transposed())
+    failMalformed("a matmul's result is transposed");
+  verifyEach(*matmul.batch());
+  for (uint32_t size : {matmul.m(), matmul.n(), matmul.k()})
+    verify(size);
+  for (const auto *matrices : {matmul.lhs(), matmul.rhs(), matmul.result()}) {
+    verify(*matrices->address());
+    verify(matrices->leading_stride());
+    verifyEach(*matrices->batch_strides());
+    if (matrices->batch_strides()->size() != matmul.batch()->size())
+      failMalformed("a matmul's strides do not match its batch");
+  }
+  verifyWritable(*matmul.result()->address());
+}
+
+void Verifier::verify(const format::CollectiveStart &start) {
+  checkEnum(start.kind(), "collective");
+  checkEnum(start.combiner(), "combiner");
+  verify(*start.group());
+  if (start.transfers()->size() == 0)
+    failMalformed("a collective carries nothing");
+  bool reduces = start.kind() == format::CollectiveKind::AllReduce ||
+                 start.kind() == format::CollectiveKind::ReduceScatter;
+  for (const format::Transfer *transfer : *start.transfers()) {
+    checkEnum(transfer->element_type(), "element type");
+    if (reduces &&
+        transfer->element_type() != start.transfers()->Get(0)->element_type())
+      failMalformed("a reduction mixes element types");
+    verify(*transfer->source());
+    verifyWritable(*transfer->destination());
+    verify(*transfer->has());
+    verify(*transfer->wants());
+    checkBytes(transfer->max_source_bytes());
+    checkBytes(transfer->max_destination_bytes());
+  }
+}
+
+} // namespace shardc::runtime

@@ -1,0 +1,26 @@
+//===- Options.h - The command line of shard-run ----------------*- C++ -*-===//
+
+#ifndef SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
+#define SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
+
+#include <optional>
+#include <span>
+#include <string>
+
+namespace shardc::run {
+
+struct Options {
+  std::string program;
+  std::optional<std::string> inputs, outputs, weights, entry, transport;
+  bool printCollectives = false;
+  bool help = false;
+};
+
+extern const char *const kUsage;
+
+/// Throws `std::invalid_argument` if `arguments` make no sense.
+Options parseOptions(std::span<char *const> arguments);
+
+} // namespace shardc::run
+
+#endif // SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
