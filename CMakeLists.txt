@@ -20,13 +20,12 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter)
 include_directories(include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 
-add_subdirectory(lib/Format)
-add_subdirectory(lib/Runtime)
-add_subdirectory(tools/shard-run)
-
 if(SHARDC_BUILD_COMPILER)
   include(ShardcCompiler)
 endif()
+
+add_subdirectory(lib)
+add_subdirectory(tools)
 
 if(SHARDC_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,117 @@
+//===- NNBase.td - The nn dialect and its attributes -------*- tablegen -*-===//
+
+#ifndef SHARDC_NN_BASE
+#define SHARDC_NN_BASE
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+
+def NN_Dialect : Dialect {
+  let name = "nn";
+  let cppNamespace = "::shardc::nn";
+  let summary = "Tensor programs as one device would run them";
+  let description = [{
+    The `nn` dialect has a few primitives, and the composites that have a better
+    distributed form than their parts. Elementwise maths is upstream `arith` and
+    `math` on tensors, and a scalar is a tensor of rank 0. Elements are `i1`,
+    signed `i8` to `i64`, `f16`, `bf16`, `f32` or `f64`. Nothing broadcasts
+    implicitly.
+
+    Each public function is an entry point. These attributes describe it:
+
+    | On | Attribute | Meaning |
+    |---|---|---|
+    | module | `nn.symbols = {batch = [1, 8]}` | the inclusive range of each symbolic size |
+    | module | `nn.metadata = "..."` | text that the compiled program carries for its front end |
+    | module | `nn.per_rank` | set by localization: the types are those of one rank's parts |
+    | argument, result | `nn.name = "x"` | its name, instead of `arg0` or `result0` |
+    | argument | `nn.parameter = "w"` | a weight, loaded under this name |
+    | argument | `nn.buffer = "b"` | the same, but calls may update it |
+    | argument | `nn.state = "cache"` | a buffer that starts as zeros unless it is loaded |
+    | result | `nn.updates = "cache"` | the new value of that buffer or state, not an output |
+
+    Parameters, buffers and state stay on the ranks, and entry points that give
+    the same name share one tensor.
+  }];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::math::MathDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let hasCanonicalizer = 1;
+  let hasConstantMaterializer = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+  let extraClassDeclaration = [{
+    void registerAttributes();
+  }];
+}
+
+// Unlike ArrayRefParameter, this runs its elements' destructors.
+class NN_OwnedArrayParameter<string element>
+    : AttrOrTypeParameter<"::llvm::SmallVector<" # element # ", 4>", ""> {
+  let cppAccessorType = "::llvm::ArrayRef<" # element # ">";
+}
+
+def NN_SizeAttr : AttrDef<NN_Dialect, "Size"> {
+  let mnemonic = "size";
+  let summary = "An integer that may depend on symbols";
+  let description = [{
+    Sums, differences and products of integers, symbols and calls of `floordiv`,
+    `min` and `max`, such as `#nn.size<batch * (length + 1)>`.
+
+    Per-rank programs also use `chunk(total, parts, index)`, the length of one
+    piece as `torch.chunk` cuts them, and `chunk_start`, where that piece starts.
+  }];
+  let parameters = (ins AttrParameter<"Size", "", "const Size &">:$value);
+  let assemblyFormat = "`<` $value `>`";
+}
+
+def NN_DimsAttr : AttrDef<NN_Dialect, "Dims"> {
+  let mnemonic = "dims";
+  let summary = "The sizes of a tensor's dynamic dimensions";
+  let description = [{
+    The encoding of a tensor type that has `?` in its shape, with one size for
+    each. Equal types therefore have equal shapes at run time.
+
+    ```mlir
+    tensor<?x?x768xf32, #nn.dims<batch, length>>
+    tensor<?x768xf32, #nn.dims<batch * length>>
+    ```
+  }];
+  let parameters = (ins NN_OwnedArrayParameter<"Size">:$sizes);
+  let assemblyFormat = "`<` $sizes `>`";
+}
+
+def NN_Combiner : I32Enum<"Combiner", "how many values become one", [
+    I32EnumCase<"Sum", 0, "sum">,
+    I32EnumCase<"Avg", 1, "avg">,
+    I32EnumCase<"Max", 2, "max">,
+    I32EnumCase<"Min", 3, "min">,
+    I32EnumCase<"Prod", 4, "prod">]> {
+  let cppNamespace = "::shardc::nn";
+}
+def NN_CombinerAttr : EnumAttr<NN_Dialect, NN_Combiner, "combiner">;
+
+def NN_LossReduction : I32Enum<"LossReduction", "how losses become a result", [
+    I32EnumCase<"None", 0, "none">,
+    I32EnumCase<"Sum", 1, "sum">,
+    I32EnumCase<"Mean", 2, "mean">]> {
+  let cppNamespace = "::shardc::nn";
+}
+def NN_LossReductionAttr
+    : EnumAttr<NN_Dialect, NN_LossReduction, "loss_reduction">;
+
+def NN_HasKnownShape : CPred<"::shardc::nn::hasKnownShape($_self)">;
+
+class NN_TensorOf<list<Type> elements, string what>
+    : RankedTensorOf<elements, [NN_HasKnownShape]> {
+  let summary = "tensor of " # what # ", with an #nn.dims size for each '?'";
+}
+
+def NN_Tensor : NN_TensorOf<[I1, I8, I16, I32, I64, F16, BF16, F32, F64],
+                            "signless integers or floats">;
+def NN_FloatTensor : NN_TensorOf<[F16, BF16, F32, F64], "floats">;
+def NN_IndexTensor : NN_TensorOf<[I64], "i64">;
+
+#endif // SHARDC_NN_BASE

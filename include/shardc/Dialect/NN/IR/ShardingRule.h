@@ -1,0 +1,72 @@
+//===- ShardingRule.h - How an op can be split ------------------*- C++ -*-===//
+//
+// A rule sees every dimension of an op's operands and results as a product of
+// factors, and says what it costs to split each factor. For example:
+//
+//   contract "mk,kn->mn"   ([m, k], [k, n]) -> ([m, n])    k is reduced
+//   reshape 768 -> 12x64   ([h d]) -> ([h, d])
+//   slice 768 of 2304      ([p d]) -> ([d])                p = 3 is whole
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef SHARDC_DIALECT_NN_IR_SHARDINGRULE_H
+#define SHARDC_DIALECT_NN_IR_SHARDINGRULE_H
+
+#include "shardc/Dialect/NN/IR/NNAttributes.h"
+
+namespace shardc::nn {
+
+enum class FactorKind {
+  /// Splitting it costs nothing.
+  Parallel,
+  /// Splitting it leaves the results partial. No result has it.
+  Reduced,
+  /// Splitting it costs one exchange of summaries.
+  Summarized,
+  /// Each rank needs all of it.
+  Whole,
+};
+
+struct RuleFactor {
+  Size size;
+  FactorKind kind;
+};
+
+/// The factors of a dimension, outermost first. One of size 1 may have none.
+using DimFactors = SmallVector<unsigned, 2>;
+using TensorFactors = SmallVector<DimFactors, 4>;
+
+/// Says that if exactly `operands` are partial under `combiner`, applying the
+/// op to the parts gives the parts of the result.
+struct Linearity {
+  Combiner combiner;
+  SmallVector<unsigned, 2> operands;
+};
+
+struct ShardingRule {
+  SmallVector<RuleFactor> factors;
+  SmallVector<TensorFactors, 2> operands;
+  SmallVector<TensorFactors, 1> results;
+  /// What the results are partial under when a reduced factor is split.
+  Combiner combiner = Combiner::Sum;
+  SmallVector<Linearity, 1> linearities;
+  /// The products of factors that count the op's multiply-adds, one for each
+  /// contraction in it.
+  SmallVector<DimFactors, 1> contractions;
+  /// How many numbers summarize one index of the parallel factors.
+  unsigned summaryWidth = 0;
+
+  unsigned addFactor(const Size &size, FactorKind kind = FactorKind::Parallel);
+  /// Adds a factor for each dimension, and returns a tensor made of them.
+  TensorFactors addFactors(ArrayRef<Size> shape,
+                           FactorKind kind = FactorKind::Parallel);
+  /// For an op that only moves elements, and so commutes with any combiner.
+  void markLinearUnderEveryCombiner();
+};
+
+/// The rule of an op of this dialect, or of `arith` or `math` on tensors.
+std::optional<ShardingRule> findShardingRule(Operation *op);
+
+} // namespace shardc::nn
+
+#endif // SHARDC_DIALECT_NN_IR_SHARDINGRULE_H

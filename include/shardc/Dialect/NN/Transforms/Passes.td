@@ -1,0 +1,26 @@
+//===- Passes.td - Passes on the nn dialect ----------------*- tablegen -*-===//
+
+#ifndef SHARDC_DIALECT_NN_TRANSFORMS_PASSES_TD
+#define SHARDC_DIALECT_NN_TRANSFORMS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+def VerifyProgramPass : Pass<"nn-verify-program", "::mlir::ModuleOp"> {
+  let summary = "Checks that a module is a program that shardc can compile";
+  let description = [{
+    Checks what no single op can: that the module holds only entry points, each
+    a straight line of ops with a sharding rule on supported tensors; that names
+    are unique and weights of one name agree; that every symbol is declared and
+    follows from an input's shape; and that no value of the symbols makes a size
+    negative or a slice read outside its input.
+
+    A tensor may have up to 26 dimensions and 2^48 elements.
+  }];
+}
+
+def DecomposePass : Pass<"nn-decompose"> {
+  let summary = "Rewrites composites such as softmax into primitives";
+  let dependentDialects = ["::shardc::nn::NNDialect"];
+}
+
+#endif // SHARDC_DIALECT_NN_TRANSFORMS_PASSES_TD

@@ -1,0 +1,10 @@
+add_subdirectory(Format)
+add_subdirectory(Runtime)
+if(NOT SHARDC_BUILD_COMPILER)
+  return()
+endif()
+
+add_subdirectory(Support)
+add_subdirectory(Dialect/NN)
+
+shardc_library(ShardcRegistration Registration.cpp LINK ShardcNNDialect)

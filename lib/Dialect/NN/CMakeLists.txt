@@ -1,0 +1,41 @@
+shardc_tablegen(Dialect/NN/IR/NNBase.td
+  NNDialect.h.inc "-gen-dialect-decls -dialect=nn"
+  NNDialect.cpp.inc "-gen-dialect-defs -dialect=nn"
+  NNEnums.h.inc "-gen-enum-decls"
+  NNEnums.cpp.inc "-gen-enum-defs"
+  NNAttributes.h.inc "-gen-attrdef-decls -attrdefs-dialect=nn"
+  NNAttributes.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=nn")
+shardc_tablegen(Dialect/NN/IR/NNInterfaces.td
+  NNInterfaces.h.inc "-gen-op-interface-decls"
+  NNInterfaces.cpp.inc "-gen-op-interface-defs")
+shardc_tablegen(Dialect/NN/IR/NNOps.td
+  NNOps.h.inc "-gen-op-decls"
+  NNOps.cpp.inc "-gen-op-defs")
+shardc_tablegen(Dialect/NN/Transforms/Passes.td
+  Passes.h.inc "-gen-pass-decls -name NN")
+
+shardc_library(ShardcNNDialect
+  IR/Elementwise.cpp
+  IR/IndexingOps.cpp
+  IR/LocalView.cpp
+  IR/LossOps.cpp
+  IR/NNAttributes.cpp
+  IR/NNDialect.cpp
+  IR/NormOps.cpp
+  IR/OpVerification.cpp
+  IR/PositionOps.cpp
+  IR/ReductionOps.cpp
+  IR/ReshapeOp.cpp
+  IR/ShardingRule.cpp
+  IR/Signature.cpp
+  IR/SizeParser.cpp
+  IR/SoftmaxOps.cpp
+  IR/Subscripts.cpp
+  IR/TensorBuilder.cpp
+  IR/ViewOps.cpp
+  LINK ShardcSupport)
+
+shardc_library(ShardcNNTransforms
+  Transforms/Decompose.cpp
+  Transforms/VerifyProgram.cpp
+  LINK ShardcNNDialect)

@@ -1,0 +1,111 @@
+//===- IndexingOps.cpp - gather, scatter and check_index ------------------===//
+
+#include "Elementwise.h"
+#include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/NN/IR/Subscripts.h"
+#include "shardc/Dialect/NN/IR/TensorBuilder.h"
+
+using namespace shardc;
+using namespace shardc::nn;
+
+/// `addressed` is what a gather reads or a scatter writes.
+static LogicalResult verifyIndexing(Operation *op, StringRef text, Value input,
+                                    ValueRange indices, Value addressed) {
+  SmallVector<Value> tensors{input};
+  llvm::append_range(tensors, indices);
+  tensors.push_back(addressed);
+  Subscripts subscripts(text);
+  if (failed(subscripts.verify(op, tensors)))
+    return failure();
+
+  if (indices.empty() || text.count(Subscripts::kIndexed) != indices.size() ||
+      subscripts.operands[0].count(Subscripts::kIndexed) != indices.size())
+    return op->emitOpError("needs an index tensor for each '?', which only the "
+                           "input may have, and at least one");
+  std::string letters = llvm::join(subscripts.operands, "");
+  std::erase(letters, Subscripts::kIndexed);
+  if (StringRef(letters).find_first_not_of(subscripts.result) !=
+          StringRef::npos ||
+      subscripts.result.find_first_not_of(letters) != StringRef::npos)
+    return op->emitOpError("must have the same letters before and after '->'");
+  return success();
+}
+
+/// Builds the lenient form of `op`, in which each rank deals with the indices
+/// that fall in its share. In both ops' rules factor `i` is dimension `i` of
+/// the input.
+template <typename OpType>
+static SmallVector<Value> localizeIndexing(OpType op, TensorBuilder &builder,
+                                           LocalView view) {
+  unsigned operand = 1;
+  for (auto [letter, held] :
+       zip(Subscripts(op.getSubscripts()).operands[0], view.factors)) {
+    if (letter != Subscripts::kIndexed)
+      continue;
+    Value &indices = view.operands[operand++];
+    if (!op.getLenient())
+      indices = builder.checkIndex(indices, held.getSize(),
+                                   op.getOperationName() +
+                                       ": an index is outside [0, " +
+                                       held.getSize().str() + ")");
+    indices = buildLocalIndices(builder, indices, held);
+  }
+  SmallVector<Value> results = cloneForRank(builder, op, view);
+  results.front().getDefiningOp<OpType>().setLenient(true);
+  return results;
+}
+
+//===----------------------------------------------------------------------===//
+// GatherOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult GatherOp::verify() {
+  return verifyIndexing(*this, getSubscripts(), getInput(), getIndices(),
+                        getResult());
+}
+
+// An indexed dimension is reduced: one rank reads the element, the rest zeros.
+ShardingRule GatherOp::getShardingRule() {
+  return Subscripts(getSubscripts()).buildRule(getOperands());
+}
+
+SmallVector<Value> GatherOp::localize(TensorBuilder &builder,
+                                      const LocalView &view) {
+  return localizeIndexing(*this, builder, view);
+}
+
+//===----------------------------------------------------------------------===//
+// ScatterOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult ScatterOp::verify() {
+  if (getCombiner() && failed(verifyPairwise(*this, *getCombiner())))
+    return failure();
+  return verifyIndexing(*this, getSubscripts(), getInput(), getIndices(),
+                        getUpdates());
+}
+
+ShardingRule ScatterOp::getShardingRule() {
+  ShardingRule rule =
+      Subscripts(getSubscripts()).buildRule(getOperands().drop_back());
+  rule.operands.push_back(rule.results.front());
+  rule.results = {rule.operands.front()};
+  // Any update may land on any rank, so each needs all of them.
+  for (auto [index, factor] : llvm::enumerate(rule.factors))
+    factor.kind =
+        index < getRank(getInput()) ? FactorKind::Parallel : FactorKind::Whole;
+  return rule;
+}
+
+SmallVector<Value> ScatterOp::localize(TensorBuilder &builder,
+                                       const LocalView &view) {
+  return localizeIndexing(*this, builder, view);
+}
+
+//===----------------------------------------------------------------------===//
+// CheckIndexOp
+//===----------------------------------------------------------------------===//
+
+ShardingRule CheckIndexOp::getShardingRule() {
+  return getElementwiseRule(*this);
+}

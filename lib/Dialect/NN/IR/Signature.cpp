@@ -1,0 +1,191 @@
+//===- Signature.cpp - What a module takes and gives ----------------------===//
+
+#include "shardc/Dialect/NN/IR/Signature.h"
+
+#include "shardc/Dialect/NN/IR/NNAttributes.h"
+
+#include "mlir/IR/Builders.h"
+#include "llvm/ADT/StringSwitch.h"
+
+using namespace shardc;
+using namespace shardc::nn;
+
+std::optional<ArgumentRole> nn::getRoleOfAttribute(StringRef name) {
+  return llvm::StringSwitch<std::optional<ArgumentRole>>(name)
+      .Case(kNameAttrName, ArgumentRole::Input)
+      .Case("nn.parameter", ArgumentRole::Parameter)
+      .Case("nn.buffer", ArgumentRole::Buffer)
+      .Case("nn.state", ArgumentRole::State)
+      .Default(std::nullopt);
+}
+
+/// The attribute that gives an argument its role and its name.
+static std::optional<NamedAttribute> findNaming(func::FuncOp function,
+                                                unsigned argument) {
+  for (NamedAttribute attr :
+       function_interface_impl::getArgAttrs(function, argument))
+    if (getRoleOfAttribute(attr.getName()))
+      return attr;
+  return std::nullopt;
+}
+
+ArgumentRole nn::getRole(func::FuncOp function, unsigned argument) {
+  std::optional<NamedAttribute> naming = findNaming(function, argument);
+  return naming ? *getRoleOfAttribute(naming->getName()) : ArgumentRole::Input;
+}
+
+std::string nn::getArgumentName(func::FuncOp function, unsigned argument) {
+  if (std::optional<NamedAttribute> naming = findNaming(function, argument))
+    return cast<StringAttr>(naming->getValue()).str();
+  return "arg" +
+         std::to_string(llvm::count_if(llvm::seq(argument), [&](unsigned i) {
+           return getRole(function, i) == ArgumentRole::Input;
+         }));
+}
+
+std::optional<unsigned> nn::getUpdatedArgument(func::FuncOp function,
+                                               unsigned result) {
+  Attribute name = function.getResultAttr(result, kUpdatesAttrName);
+  if (!name)
+    return std::nullopt;
+  for (unsigned i : llvm::seq(function.getNumArguments())) {
+    ArgumentRole role = getRole(function, i);
+    if ((role == ArgumentRole::Buffer || role == ArgumentRole::State) &&
+        findNaming(function, i)->getValue() == name)
+      return i;
+  }
+  return std::nullopt;
+}
+
+std::string nn::getResultName(func::FuncOp function, unsigned result) {
+  for (StringRef attrName : {kUpdatesAttrName, kNameAttrName})
+    if (auto name = function.getResultAttrOfType<StringAttr>(result, attrName))
+      return name.str();
+  return "result" +
+         std::to_string(llvm::count_if(llvm::seq(result), [&](unsigned i) {
+           return !function.getResultAttr(i, kUpdatesAttrName);
+         }));
+}
+
+//===----------------------------------------------------------------------===//
+// Symbols
+//===----------------------------------------------------------------------===//
+
+static std::optional<Interval> readRange(Attribute attr) {
+  auto pair = dyn_cast<ArrayAttr>(attr);
+  if (!pair || pair.size() != 2 || !llvm::all_of(pair, [](Attribute bound) {
+        auto integer = dyn_cast<IntegerAttr>(bound);
+        return integer && integer.getType().isSignlessInteger(64);
+      }))
+    return std::nullopt;
+  Interval range{cast<IntegerAttr>(pair[0]).getInt(),
+                 cast<IntegerAttr>(pair[1]).getInt()};
+  if (range.min < 0 || range.min > range.max)
+    return std::nullopt;
+  return range;
+}
+
+ModuleOp nn::getModule(Operation *op) {
+  auto module = dyn_cast<ModuleOp>(op);
+  return module ? module : op->getParentOfType<ModuleOp>();
+}
+
+bool nn::isPerRank(Operation *op) {
+  return getModule(op)->hasAttr(kPerRankAttrName);
+}
+
+SymbolRanges nn::getSymbolRanges(Operation *op) {
+  ModuleOp module = getModule(op);
+  SymbolRanges ranges;
+  if (auto symbols = module->getAttrOfType<DictionaryAttr>(kSymbolsAttrName))
+    for (NamedAttribute symbol : symbols)
+      ranges[symbol.getName()] = *readRange(symbol.getValue());
+  return ranges;
+}
+
+void nn::declareSymbol(ModuleOp module, StringRef name, Interval range) {
+  Builder builder(module);
+  NamedAttrList symbols(
+      module->getAttrOfType<DictionaryAttr>(kSymbolsAttrName));
+  symbols.set(name, builder.getI64ArrayAttr({range.min, range.max}));
+  module->setAttr(kSymbolsAttrName, symbols.getDictionary(module.getContext()));
+}
+
+std::optional<SymbolSource> nn::matchSymbolSource(const Size &size) {
+  if (size.getTerms().size() != 1)
+    return std::nullopt;
+  const Size::Term &term = size.getTerms().front();
+  if (term.atoms.size() != 1 || term.coefficient < 0 ||
+      term.atoms[0]->kind != Size::Atom::Kind::Symbol)
+    return std::nullopt;
+  return SymbolSource{term.atoms[0]->name, term.coefficient,
+                      size.getConstantTerm()};
+}
+
+//===----------------------------------------------------------------------===//
+// Verification
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyText(Location loc, NamedAttribute attr) {
+  auto text = dyn_cast<StringAttr>(attr.getValue());
+  if (!text || text.getValue().contains('\0'))
+    return emitError(loc) << attr.getName() << " must be a string without NUL";
+  return success();
+}
+
+LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
+                                                  NamedAttribute attr) {
+  if (isa<ModuleOp>(op) && attr.getName() == kMetadataAttrName)
+    return verifyText(op->getLoc(), attr);
+  if (isa<ModuleOp>(op) && attr.getName() == kPerRankAttrName)
+    return success();
+  if (!isa<ModuleOp>(op) || attr.getName() != kSymbolsAttrName)
+    return op->emitOpError() << "cannot have the attribute " << attr.getName();
+
+  auto symbols = dyn_cast<DictionaryAttr>(attr.getValue());
+  if (!symbols)
+    return op->emitError("nn.symbols must look like {batch = [1, 8]}");
+  for (NamedAttribute symbol : symbols)
+    if (!readRange(symbol.getValue()))
+      return op->emitError()
+             << "symbol " << symbol.getName()
+             << " needs a range [min, max] with 0 <= min <= max";
+  return success();
+}
+
+LogicalResult NNDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                  unsigned argument,
+                                                  NamedAttribute attr) {
+  auto function = dyn_cast<func::FuncOp>(op);
+  if (!function || !getRoleOfAttribute(attr.getName()))
+    return op->emitError() << "argument " << argument
+                           << " cannot have the attribute " << attr.getName();
+  if (StringAttr first = findNaming(function, argument)->getName();
+      first != attr.getName())
+    return op->emitError() << "argument " << argument << " cannot have both "
+                           << first << " and " << attr.getName();
+  return verifyText(op->getLoc(), attr);
+}
+
+LogicalResult NNDialect::verifyRegionResultAttribute(Operation *op, unsigned,
+                                                     unsigned result,
+                                                     NamedAttribute attr) {
+  auto function = dyn_cast<func::FuncOp>(op);
+  if (function && attr.getName() == kNameAttrName)
+    return verifyText(op->getLoc(), attr);
+  if (!function || attr.getName() != kUpdatesAttrName)
+    return op->emitError() << "result " << result
+                           << " cannot have the attribute " << attr.getName();
+
+  std::optional<unsigned> argument = getUpdatedArgument(function, result);
+  if (!argument)
+    return op->emitError() << "result " << result << " updates "
+                           << attr.getValue()
+                           << ", which is no nn.buffer or nn.state argument";
+  Type type = function.getArgumentTypes()[*argument];
+  if (function.getResultTypes()[result] != type)
+    return op->emitError() << "result " << result << " updates "
+                           << attr.getValue() << ", so its type must be "
+                           << type;
+  return success();
+}

@@ -1,0 +1,22 @@
+//===- Decompose.cpp - Rewrites composites into primitives ----------------===//
+
+#include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/NN/IR/TensorBuilder.h"
+#include "shardc/Dialect/NN/Transforms/Passes.h"
+
+namespace shardc::nn {
+#define GEN_PASS_DEF_DECOMPOSEPASS
+#include "shardc/Dialect/NN/Transforms/Passes.h.inc"
+
+namespace {
+struct DecomposePass : impl::DecomposePassBase<DecomposePass> {
+  void runOnOperation() override {
+    getOperation()->walk([](CompositeOpInterface op) {
+      TensorBuilder builder(op.getLoc(), op);
+      op->replaceAllUsesWith(op.decompose(builder));
+      op.erase();
+    });
+  }
+};
+} // namespace
+} // namespace shardc::nn

@@ -1,0 +1,204 @@
+//===- VerifyProgram.cpp - Checks that a module can be compiled -----------===//
+
+#include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/NN/Transforms/Passes.h"
+#include "shardc/Support/SizeProof.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace shardc::nn {
+#define GEN_PASS_DEF_VERIFYPROGRAMPASS
+#include "shardc/Dialect/NN/Transforms/Passes.h.inc"
+} // namespace shardc::nn
+
+using namespace shardc;
+using namespace shardc::nn;
+
+static constexpr unsigned kMaxRank = 26;
+static constexpr int64_t kMaxElements = int64_t{1} << 48;
+
+namespace {
+/// Checks the ops and the tensors of one entry point.
+class BodyVerifier {
+public:
+  explicit BodyVerifier(func::FuncOp function)
+      : function(function), ranges(getSymbolRanges(function)) {}
+
+  LogicalResult verify() {
+    if (!function.getBody().hasOneBlock())
+      return emitError(function.getLoc())
+             << "function @" << function.getName()
+             << " must have a body without branches";
+    for (BlockArgument argument : function.getArguments())
+      noteSymbolSources(argument);
+    for (BlockArgument argument : function.getArguments())
+      if (failed(verifyTensor(
+              argument, getArgumentName(function, argument.getArgNumber()))))
+        return failure();
+    for (Operation &op : function.front().without_terminator())
+      if (failed(verifyOp(&op)))
+        return failure();
+    return success();
+  }
+
+private:
+  /// Localization keeps what was proved of the whole program, in a form that
+  /// can be too hard to prove again.
+  bool mayBeNegative(const Size &size) const {
+    Verdict verdict = proveNonNegative(size, ranges);
+    return verdict == Verdict::Refuted ||
+           (verdict == Verdict::Undecided && !isPerRank(function));
+  }
+
+  void noteSymbolSources(BlockArgument argument) {
+    if (getRole(function, argument.getArgNumber()) != ArgumentRole::Input ||
+        !hasKnownShape(argument.getType()))
+      return;
+    for (const Size &size : getShape(argument))
+      if (std::optional<SymbolSource> source = matchSymbolSource(size))
+        boundSymbols.insert(source->symbol);
+  }
+
+  LogicalResult verifyOp(Operation *op) {
+    std::string owner = ("the result of " + op->getName().getStringRef()).str();
+    for (Value result : op->getResults())
+      if (failed(verifyTensor(result, owner)))
+        return failure();
+    if (!op->hasTrait<MovesShards>() && !findShardingRule(op))
+      return op->emitOpError("is not supported: a program is made of nn ops, "
+                             "and of arith and math on tensors");
+
+    for (NamedAttribute attr : op->getAttrs())
+      if (auto size = dyn_cast<SizeAttr>(attr.getValue());
+          size && failed(verifySymbols(op->getLoc(), size.getValue())))
+        return failure();
+    if (auto slice = dyn_cast<SliceOp>(op);
+        slice && (mayBeNegative(slice.getStart().getValue()) ||
+                  mayBeNegative(slice.getSlack())))
+      return op->emitOpError(
+          "may read outside its input, given the ranges of the symbols");
+    return success();
+  }
+
+  LogicalResult verifyTensor(Value value, StringRef name) {
+    Type type = value.getType();
+    if (!verifiedTypes.insert(type).second)
+      return success();
+    auto refuse = [&]() -> InFlightDiagnostic {
+      return emitError(value.getLoc()) << name << " has the type " << type;
+    };
+    if (!isSupportedTensor(type))
+      return refuse() << ", but must be a tensor of i1, i8 to i64, f16, bf16, "
+                         "f32 or f64, with an #nn.dims size for each '?'";
+    if (getRank(value) > kMaxRank)
+      return refuse() << ", which has more than " << kMaxRank << " dimensions";
+
+    Size elements = 1;
+    for (const Size &size : getShape(type)) {
+      if (failed(verifySymbols(value.getLoc(), size)))
+        return failure();
+      if (mayBeNegative(size))
+        return refuse() << ", in which " << size.str() << " may be negative";
+      // An empty tensor's other dimensions still make strides.
+      elements *= std::max<int64_t>(size.getBounds(ranges).max, 1);
+    }
+    if (elements.getConstantTerm() > kMaxElements)
+      return refuse() << ", which may have more than 2^48 elements";
+    return success();
+  }
+
+  LogicalResult verifySymbols(Location loc, const Size &size) {
+    LogicalResult result = success();
+    size.forEachSymbol([&](StringRef name) {
+      if (failed(result))
+        return;
+      if (!ranges.contains(name))
+        result = emitError(loc)
+                 << "symbol '" << name << "' is not in the module's nn.symbols";
+      else if (!boundSymbols.contains(name) &&
+               !(isPerRank(function) && name.starts_with(kRankSymbolPrefix)))
+        result = emitError(loc)
+                 << "symbol '" << name
+                 << "' must be the size of a dimension of an input of @"
+                 << function.getName() << ", up to a factor and an offset";
+    });
+    return result;
+  }
+
+  func::FuncOp function;
+  SymbolRanges ranges;
+  llvm::StringSet<> boundSymbols;
+  DenseSet<Type> verifiedTypes;
+};
+
+struct VerifyProgramPass : nn::impl::VerifyProgramPassBase<VerifyProgramPass> {
+  void runOnOperation() override;
+};
+} // namespace
+
+static LogicalResult verifyUniqueNames(func::FuncOp function) {
+  llvm::StringSet<> arguments, results;
+  for (BlockArgument argument : function.getArguments())
+    if (std::string name = getArgumentName(function, argument.getArgNumber());
+        !arguments.insert(name).second)
+      return emitError(argument.getLoc())
+             << "two arguments have the name '" << name << "'";
+  for (unsigned result : llvm::seq(function.getNumResults()))
+    if (std::string name = getResultName(function, result);
+        !results.insert(name).second)
+      return emitError(function.getLoc())
+             << "two results have the name '" << name << "'";
+  return success();
+}
+
+static ArgumentRole getRoleOf(BlockArgument argument) {
+  return getRole(cast<func::FuncOp>(argument.getOwner()->getParentOp()),
+                 argument.getArgNumber());
+}
+
+static LogicalResult verifyWeights(func::FuncOp function,
+                                   llvm::StringMap<BlockArgument> &weights) {
+  for (BlockArgument argument : function.getArguments()) {
+    if (getRoleOf(argument) == ArgumentRole::Input)
+      continue;
+    std::string name = getArgumentName(function, argument.getArgNumber());
+    if (!cast<ShapedType>(argument.getType()).hasStaticShape() &&
+        !isPerRank(function))
+      return emitError(argument.getLoc())
+             << "weight '" << name << "' must have a static shape";
+    BlockArgument first = weights.try_emplace(name, argument).first->second;
+    if (first.getType() != argument.getType() ||
+        getRoleOf(first) != getRoleOf(argument)) {
+      InFlightDiagnostic error =
+          emitError(argument.getLoc())
+          << "weight '" << name
+          << "' must have one type and one role in all entry points";
+      error.attachNote(first.getLoc()) << "it is first declared here";
+      return error;
+    }
+  }
+  return success();
+}
+
+static LogicalResult verifyProgram(ModuleOp module) {
+  if (module.getBody()->empty())
+    return emitError(module.getLoc(), "the module has no public function");
+  llvm::StringMap<BlockArgument> weights;
+  for (Operation &op : *module.getBody()) {
+    auto function = dyn_cast<func::FuncOp>(op);
+    if (!function)
+      return op.emitOpError("is not supported: a module holds only functions");
+    if (failed(BodyVerifier(function).verify()) ||
+        failed(verifyUniqueNames(function)) ||
+        failed(verifyWeights(function, weights)))
+      return failure();
+  }
+  return success();
+}
+
+void VerifyProgramPass::runOnOperation() {
+  if (failed(verifyProgram(getOperation())))
+    return signalPassFailure();
+  markAllAnalysesPreserved();
+}

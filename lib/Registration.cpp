@@ -1,0 +1,16 @@
+//===- Registration.cpp - What the tools know of --------------------------===//
+
+#include "shardc/Registration.h"
+
+#include "shardc/Dialect/NN/IR/NNAttributes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+void shardc::registerInputDialects(DialectRegistry &registry) {
+  registry.insert<arith::ArithDialect, func::FuncDialect, math::MathDialect,
+                  nn::NNDialect>();
+  func::registerInlinerExtension(registry);
+}

@@ -1,0 +1,1 @@
+shardc_library(ShardcSupport Size.cpp SizeProof.cpp)

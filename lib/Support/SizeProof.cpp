@@ -1,0 +1,60 @@
+//===- SizeProof.cpp - Facts about all values of a Size -------------------===//
+//
+// Interval arithmetic forgets that the two `n` in `n - floordiv(n, 2)` are one
+// number. It forgets less on narrower ranges, so we bisect until it succeeds.
+//
+//===----------------------------------------------------------------------===//
+
+#include "shardc/Support/SizeProof.h"
+
+using namespace shardc;
+
+static constexpr unsigned kMaxBisections = 4096;
+
+/// Counts each symbol from its minimum, which cancels terms such as those of
+/// `a * b - b` and turns a symbol that has only one value into that.
+static int64_t getLowerBound(const Size &size, const SymbolRanges &ranges) {
+  SymbolRanges shifted;
+  Size rebased = size.substitute([&](StringRef name) {
+    Interval range = ranges.lookup(name);
+    shifted[name] = {0, range.max - range.min};
+    return range.min == range.max ? range.min : Size::symbol(name) + range.min;
+  });
+  return rebased.getBounds(shifted).min;
+}
+
+static Verdict prove(const Size &size, SymbolRanges &ranges, unsigned &budget) {
+  if (getLowerBound(size, ranges) >= 0)
+    return Verdict::Proved;
+
+  Interval *widest = nullptr;
+  size.forEachSymbol([&](StringRef name) {
+    Interval &range = ranges[name];
+    if (range.max - range.min > (widest ? widest->max - widest->min : 0))
+      widest = &range;
+  });
+  if (!widest)
+    return Verdict::Refuted;
+  if (budget == 0)
+    return Verdict::Undecided;
+  --budget;
+
+  Interval whole = *widest;
+  int64_t middle = whole.min + (whole.max - whole.min) / 2;
+  auto proveOn = [&](Interval half) {
+    *widest = half;
+    Verdict verdict = prove(size, ranges, budget);
+    *widest = whole;
+    return verdict;
+  };
+  Verdict lower = proveOn({whole.min, middle});
+  return lower == Verdict::Proved ? proveOn({middle + 1, whole.max}) : lower;
+}
+
+Verdict shardc::proveNonNegative(const Size &size, const SymbolRanges &ranges) {
+  if (size.isConstant())
+    return size.getConstantTerm() >= 0 ? Verdict::Proved : Verdict::Refuted;
+  SymbolRanges narrowed = ranges;
+  unsigned budget = kMaxBisections;
+  return prove(size, narrowed, budget);
+}

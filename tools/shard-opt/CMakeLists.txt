@@ -1,0 +1,2 @@
+shardc_executable(shard-opt shard-opt.cpp
+  LINK ShardcNNTransforms ShardcRegistration)

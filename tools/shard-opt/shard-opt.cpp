@@ -1,0 +1,18 @@
+//===- shard-opt.cpp - mlir-opt with shardc's dialects and passes ---------===//
+
+#include "shardc/Dialect/NN/Transforms/Passes.h"
+#include "shardc/Registration.h"
+
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Transforms/Passes.h"
+
+int main(int argc, char **argv) {
+  mlir::DialectRegistry registry;
+  shardc::registerInputDialects(registry);
+
+  mlir::registerTransformsPasses();
+  shardc::nn::registerNNPasses();
+
+  return mlir::asMainReturnCode(
+      mlir::MlirOptMain(argc, argv, "shardc's pass driver\n", registry));
+}
