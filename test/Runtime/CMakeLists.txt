@@ -1,0 +1,47 @@
+add_library(TestKernels MODULE TestKernels.c)
+target_compile_definitions(TestKernels PRIVATE VARIANT=1)
+add_library(ResidentTestKernels MODULE TestKernels.c)
+target_compile_definitions(ResidentTestKernels PRIVATE VARIANT=2)
+target_link_options(ResidentTestKernels PRIVATE LINKER:-z,nodelete)
+set_target_properties(TestKernels ResidentTestKernels
+  PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+# Tests spend their time compiling, not running.
+add_compile_options(-O0)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_library(RuntimeTestSupport STATIC ProgramBuilder.cpp)
+add_dependencies(RuntimeTestSupport TestKernels ResidentTestKernels)
+target_compile_definitions(RuntimeTestSupport PUBLIC
+  TEST_KERNELS="$<TARGET_FILE:TestKernels>"
+  RESIDENT_TEST_KERNELS="$<TARGET_FILE:ResidentTestKernels>")
+target_link_libraries(RuntimeTestSupport
+  PUBLIC shardrt ShardcFormat GTest::gmock GTest::gtest_main)
+
+add_executable(RuntimeTests
+  CollectiveTest.cpp
+  CombineTest.cpp
+  InstanceTest.cpp
+  MatmulTest.cpp
+  ProgramTest.cpp
+  RegionTest.cpp
+  SafetensorsTest.cpp
+  ShardRunTest.cpp
+  SizesTest.cpp
+  TransportTest.cpp
+  WeightsTest.cpp)
+add_dependencies(RuntimeTests shard-run)
+set_source_files_properties(ShardRunTest.cpp
+  PROPERTIES COMPILE_DEFINITIONS SHARD_RUN="$<TARGET_FILE:shard-run>")
+target_link_libraries(RuntimeTests PRIVATE RuntimeTestSupport ShardrtCore)
+gtest_discover_tests(RuntimeTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+
+add_executable(RuntimeAllocationTest AllocationTest.cpp)
+target_link_libraries(RuntimeAllocationTest PRIVATE RuntimeTestSupport)
+gtest_discover_tests(RuntimeAllocationTest PROPERTIES TIMEOUT 120)
+
+add_test(NAME Library.IsFitToEmbed
+  COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:shardrt>
+          -DHEADER=${PROJECT_SOURCE_DIR}/include/shardrt/shardrt.h
+          -DNM=${CMAKE_NM} -DSTRIP=${CMAKE_STRIP}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckLibrary.cmake)

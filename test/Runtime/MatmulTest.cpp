@@ -1,0 +1,104 @@
+//===- MatmulTest.cpp - Matmul steps, against plain loops -----------------===//
+
+#include "Fixtures.h"
+#include "ProgramBuilder.h"
+
+#include <cmath>
+
+using namespace shardc;
+using namespace shardc::test;
+
+namespace {
+/// A [2 x 3] batch of matrices in a flat buffer.
+struct Operand {
+  int64_t rows, columns;
+  bool transposed;
+  int64_t padding;
+  bool repeatsOuter = false;
+
+  int64_t getLines() const { return transposed ? columns : rows; }
+  int64_t getLeading() const { return (transposed ? rows : columns) + padding; }
+  int64_t getInner() const { return getLines() * getLeading(); }
+  int64_t getOuter() const { return repeatsOuter ? 0 : 3 * getInner(); }
+  int64_t getSize() const { return 6 * getInner(); }
+
+  int64_t locate(int64_t matrix, int64_t row, int64_t column) const {
+    if (transposed)
+      std::swap(row, column);
+    return matrix / 3 * getOuter() + matrix % 3 * getInner() +
+           row * getLeading() + column;
+  }
+
+  std::unique_ptr<format::MatricesT> describe(ProgramBuilder &b,
+                                              format::Address address) const {
+    auto matrices = std::make_unique<format::MatricesT>();
+    matrices->address = std::make_unique<format::Address>(address);
+    matrices->transposed = transposed;
+    matrices->leading_stride = b.getIndex(getLines() == 1 ? 0 : getLeading());
+    matrices->batch_strides = {b.getIndex(getOuter()), b.getIndex(getInner())};
+    return matrices;
+  }
+};
+
+template <typename T>
+class MatmulTest : public testing::Test {};
+} // namespace
+
+template <typename T>
+static void expectProduct(Operand lhs, Operand rhs) {
+  ElementType type = sizeof(T) == 4 ? ElementType::F32 : ElementType::F64;
+  Operand result = {lhs.rows, rhs.columns, false, lhs.padding};
+  ProgramBuilder b({2});
+  b.addInput({{{lhs.getSize()}}}, type);
+  b.addInput({{{rhs.getSize()}}}, type);
+  b.addOutput({{{2, {0}}}, {{result.getSize()}}}, type);
+  format::MatmulT matmul;
+  matmul.element_type = type;
+  matmul.batch = {b.getIndex(2), b.getIndex(3)};
+  matmul.m = b.getIndex(lhs.rows);
+  matmul.n = b.getIndex(rhs.columns);
+  matmul.k = b.getIndex(lhs.columns);
+  matmul.lhs = lhs.describe(b, b.input(0));
+  matmul.rhs = rhs.describe(b, b.input(1));
+  matmul.result = result.describe(b, b.output(0));
+  b.addStep(std::move(matmul));
+
+  // Small integers make every order of summation exact.
+  HostTensor<T> x({lhs.getSize()}), y({rhs.getSize()}, 5);
+  for (T &value : x.values)
+    value = int(value) % 7 - 3;
+  for (T &value : y.values)
+    value = int(value) % 11 - 5;
+  HostTensor<T> actual({2, result.getSize()}, kUnwritten), expected = actual;
+  for (int64_t matrix = 0; matrix < 6; ++matrix) {
+    for (int64_t i = 0; i < result.rows; ++i) {
+      for (int64_t j = 0; j < result.columns; ++j) {
+        T sum = 0;
+        for (int64_t k = 0; k < lhs.columns; ++k)
+          sum += x.values[lhs.locate(matrix, i, k)] *
+                 y.values[rhs.locate(matrix, k, j)];
+        for (int64_t offset : {int64_t(0), result.getSize()}) {
+          expected.values[offset + result.locate(matrix, i, j)] = sum;
+          actual.values[offset + result.locate(matrix, i, j)] = NAN;
+        }
+      }
+    }
+  }
+  run(shardrt::createInstance(b.load()), {x, y}, {actual});
+  EXPECT_TRUE(actual.values == expected.values)
+      << lhs.rows << " x " << lhs.columns << " x " << rhs.columns
+      << ", transposed " << lhs.transposed << rhs.transposed;
+}
+
+using FloatTypes = testing::Types<float, double>;
+TYPED_TEST_SUITE(MatmulTest, FloatTypes);
+
+TYPED_TEST(MatmulTest, TakesAnyShapeAndOrientation) {
+  for (int64_t m : {0, 1, 5, 50})
+    for (int64_t n : {0, 1, 7, 67})
+      for (int64_t k : {0, 1, 3, 400})
+        for (int flags = 0; flags < 8; ++flags)
+          expectProduct<TypeParam>(
+              {m, k, bool(flags & 1), flags & 4},
+              {k, n, bool(flags & 2), flags & 4, /*repeatsOuter=*/true});
+}

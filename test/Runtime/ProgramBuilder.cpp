@@ -1,0 +1,214 @@
+//===- ProgramBuilder.cpp - Writes .shard files for tests -----------------===//
+
+#include "ProgramBuilder.h"
+
+#include "Fixtures.h"
+#include "shardc/Format/Envelope.h"
+
+#include <sys/utsname.h>
+
+namespace shardc::test {
+
+ProgramBuilder::ProgramBuilder(std::vector<int64_t> mesh,
+                               const char *kernelsPath) {
+  for (int64_t size : mesh) {
+    auto axis = std::make_unique<format::MeshAxisT>();
+    axis->name = "axis" + std::to_string(program.mesh.size());
+    axis->size = size;
+    program.mesh.push_back(std::move(axis));
+  }
+  utsname host;
+  uname(&host);
+  program.target = "cpu";
+  program.architecture = host.machine;
+  std::string code = readFile(kernelsPath);
+  program.code.assign(code.begin(), code.end());
+  addEntry("main");
+}
+
+void ProgramBuilder::addEntry(std::string name) {
+  program.entry_points.push_back(std::make_unique<format::EntryPointT>());
+  getEntry().name = std::move(name);
+  getEntry().arena_bytes = kMaxBytes;
+}
+
+Value ProgramBuilder::add(format::Expression expression) {
+  Value value(program.expressions.size());
+  value.isConstant = false;
+  program.expressions.push_back(expression);
+  return value;
+}
+
+uint32_t ProgramBuilder::getIndex(Value value) {
+  return value.isConstant ? add({Opcode::Constant, value.number, 0}).number
+                          : value.number;
+}
+
+Value ProgramBuilder::addSymbol(std::string name, int64_t min, int64_t max) {
+  auto symbol = std::make_unique<format::SymbolT>();
+  symbol->name = std::move(name);
+  symbol->min = min;
+  symbol->max = max;
+  program.symbols.push_back(std::move(symbol));
+  return add({Opcode::Symbol, int64_t(program.symbols.size()) - 1, 0});
+}
+
+Value ProgramBuilder::apply(Opcode opcode, Value lhs, Value rhs) {
+  return add({opcode, getIndex(lhs), getIndex(rhs)});
+}
+
+format::FactorRange ProgramBuilder::getRange(const Split &split) {
+  Value start = 0, extent = split.size;
+  for (int axis : split.axes) {
+    int64_t parts = program.mesh[axis]->size;
+    Value chunk =
+        apply(Opcode::FloorDiv, apply(Opcode::Add, extent, parts - 1), parts);
+    Value skipped = apply(Opcode::Mul, chunk, getCoordinate(axis));
+    Value rest = apply(Opcode::Add, extent, apply(Opcode::Mul, skipped, -1));
+    start = apply(Opcode::Add, start, skipped);
+    extent = apply(Opcode::Max, apply(Opcode::Min, chunk, rest), 0);
+  }
+  return {getIndex(split.size), getIndex(start), getIndex(extent)};
+}
+
+Value ProgramBuilder::count(const Layout &layout) {
+  Value product = 1;
+  for (const std::vector<Split> &dim : layout)
+    for (const Split &split : dim)
+      product = add({Opcode::Mul, getIndex(product), getRange(split).extent()});
+  return product;
+}
+
+std::unique_ptr<format::RegionT>
+ProgramBuilder::getRegion(const Layout &layout) {
+  auto region = std::make_unique<format::RegionT>();
+  for (const std::vector<Split> &dim : layout) {
+    region->dims.push_back(std::make_unique<format::DimensionT>());
+    for (const Split &split : dim)
+      region->dims.back()->factors.push_back(getRange(split));
+  }
+  return region;
+}
+
+std::unique_ptr<format::TensorT> ProgramBuilder::getTensor(std::string name,
+                                                           const Layout &layout,
+                                                           ElementType type) {
+  auto tensor = std::make_unique<format::TensorT>();
+  tensor->name = std::move(name);
+  tensor->location = "model.py:7:3";
+  tensor->element_type = type;
+  tensor->region = getRegion(layout);
+  tensor->max_local_bytes = kMaxBytes;
+  for (const std::vector<Split> &dim : layout) {
+    Value size = 1;
+    for (const Split &split : dim)
+      size = apply(Opcode::Mul, size, split.size);
+    tensor->shape.push_back(getIndex(size));
+  }
+  return tensor;
+}
+
+format::TensorT &ProgramBuilder::addInput(const Layout &layout,
+                                          ElementType type) {
+  auto &inputs = getEntry().inputs;
+  for (uint32_t dim = 0; dim < layout.size(); ++dim) {
+    format::Expression size =
+        program.expressions[getIndex(layout[dim][0].size)];
+    if (size.opcode() == Opcode::Symbol)
+      getEntry().bindings.emplace_back(size.lhs(), inputs.size(), dim,
+                                       /*scale=*/1, /*offset=*/0);
+  }
+  return *inputs.emplace_back(
+      getTensor("arg" + std::to_string(inputs.size()), layout, type));
+}
+
+format::TensorT &ProgramBuilder::addOutput(const Layout &layout,
+                                           ElementType type) {
+  auto &outputs = getEntry().outputs;
+  return *outputs.emplace_back(
+      getTensor("result" + std::to_string(outputs.size()), layout, type));
+}
+
+format::TensorT &ProgramBuilder::addWeight(std::string name, TensorRole role,
+                                           const Layout &layout) {
+  program.weights.push_back(
+      getTensor(std::move(name), layout, ElementType::F32));
+  program.weights.back()->role = role;
+  return *program.weights.back();
+}
+
+format::Address ProgramBuilder::at(Space space, uint32_t index, Value offset) {
+  return {space, index, getIndex(offset)};
+}
+
+std::vector<format::RankDigit>
+ProgramBuilder::getGroup(const std::vector<int> &axes) const {
+  std::vector<format::RankDigit> digits;
+  for (int axis : axes) {
+    int64_t stride = 1;
+    for (size_t inner = axis + 1; inner < program.mesh.size(); ++inner)
+      stride *= program.mesh[inner]->size;
+    digits.emplace_back(stride, program.mesh[axis]->size);
+  }
+  return digits;
+}
+
+void ProgramBuilder::call(std::string kernel,
+                          std::vector<format::Address> buffers,
+                          const std::vector<Value> &scalars) {
+  format::KernelCallT call;
+  call.kernel = program.kernels.size();
+  program.kernels.push_back(std::move(kernel));
+  call.buffers = std::move(buffers);
+  for (Value scalar : scalars)
+    call.scalars.push_back(getIndex(scalar));
+  addStep(std::move(call));
+}
+
+void ProgramBuilder::copy(format::Address from, format::Address to,
+                          const Layout &layout) {
+  call("copy", {from, to}, {apply(Opcode::Mul, count(layout), sizeof(float))});
+}
+
+uint32_t ProgramBuilder::start(CollectiveKind kind,
+                               const std::vector<int> &axes,
+                               const std::vector<Move> &moves,
+                               Combiner combiner) {
+  format::CollectiveStartT start;
+  start.kind = kind;
+  start.group = getGroup(axes);
+  start.combiner = combiner;
+  start.location = "model.py:9:1";
+  start.reason = "for a test";
+  for (const Move &move : moves) {
+    auto transfer = std::make_unique<format::TransferT>();
+    transfer->element_type = move.type;
+    transfer->source = std::make_unique<format::Address>(move.source);
+    transfer->destination = std::make_unique<format::Address>(move.destination);
+    transfer->has = getRegion(move.has);
+    transfer->wants = getRegion(move.wants);
+    transfer->max_source_bytes = transfer->max_destination_bytes = kMaxBytes;
+    start.transfers.push_back(std::move(transfer));
+  }
+  addStep(std::move(start));
+  return getEntry().schedule.size() - 1;
+}
+
+void ProgramBuilder::wait(uint32_t start) {
+  format::CollectiveWaitT wait;
+  wait.start = start;
+  addStep(wait);
+}
+
+std::vector<uint8_t> ProgramBuilder::seal() const {
+  flatbuffers::FlatBufferBuilder builder;
+  builder.Finish(format::Program::Pack(builder, &program));
+  return format::seal({builder.GetBufferPointer(), builder.GetSize()});
+}
+
+shardrt::Program ProgramBuilder::load() const {
+  std::vector<uint8_t> file = seal();
+  return shardrt::loadProgram(file.data(), file.size());
+}
+
+} // namespace shardc::test
