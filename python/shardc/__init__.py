@@ -1,0 +1,40 @@
+"""Compiles a single-device PyTorch model into one program for every rank of a device mesh."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from shardc._errors import Error
+from shardc._placement import Mesh, Partial, Replicate, Shard
+
+__all__ = [
+    "Collective",
+    "Error",
+    "Mesh",
+    "Partial",
+    "Program",
+    "Replicate",
+    "Shard",
+    "compile",
+    "load",
+]
+
+if TYPE_CHECKING:
+    from shardc._compile import compile
+    from shardc._program import Program, load
+    from shardc._runtime.executable import Collective
+else:
+    # These need PyTorch, which is optional and takes seconds to import.
+    _MODULE_OF = {
+        "Collective": "shardc._runtime.executable",
+        "Program": "shardc._program",
+        "compile": "shardc._compile",
+        "load": "shardc._program",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'shardc' has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULE_OF[name]), name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,78 @@
+"""From a PyTorch model to a program."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from shardc._errors import Error
+from shardc._importer.capture import Invocation
+from shardc._importer.model import Plan, import_model
+from shardc._placement import Mesh, PlacementLike
+from shardc._program import Program
+from shardc._runtime.executable import Executable
+from shardc._toolchain import compile_module
+
+
+def compile(
+    model: Callable[..., Any],
+    args: Sequence[Any],
+    mesh: Mesh,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    in_placements: Sequence[PlacementLike] | None = None,
+    param_placements: Mapping[str, PlacementLike] | None = None,
+    out_placements: Sequence[PlacementLike] | None = None,
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
+    grad: Sequence[int | str] = (),
+    grad_placements: Mapping[int | str, PlacementLike] | None = None,
+    wire_format: str | None = None,
+    target: str = "cpu",
+) -> Program:
+    """Compiles a single-device model into one program for all ranks of `mesh`.
+
+    A placement is a list with a `Shard`, `Replicate` or `Partial` for each mesh axis. On a mesh of
+    one axis, the list may be left out. Where there is None, or nothing, the compiler chooses.
+
+    Args:
+        model: An `nn.Module`, or a function of tensors.
+        args: Example arguments. Of tensors, only the shapes and dtypes count. Other values are
+            fixed at compile time.
+        mesh: The ranks.
+        kwargs: Example keyword arguments.
+        in_placements: A placement for each of `args`, and then for each of `kwargs`.
+        param_placements: Placements by fnmatch pattern on the names of the weights.
+        out_placements: A placement for each tensor in the result.
+        dynamic_shapes: As `torch.export.export` takes it, with an upper bound on each `Dim`.
+        grad: Must be empty.
+        grad_placements: Must be None.
+        wire_format: Must be None.
+        target: Must be "cpu".
+
+    Raises:
+        Error: If the model, an option or a placement cannot be compiled.
+    """
+    for name, value, is_supported in (
+        ("grad", grad, grad in (None, (), [])),
+        ("grad_placements", grad_placements, not grad_placements),
+        ("wire_format", wire_format, wire_format is None),
+        ("target", target, target == "cpu"),
+    ):
+        if not is_supported:
+            raise Error(f"{name}={value!r} is not supported")
+    _expect("model", model, callable(model), "a module or a function")
+    _expect("args", args, isinstance(args, tuple | list), "a tuple")
+    _expect("mesh", mesh, isinstance(mesh, Mesh), "a shardc.Mesh")
+    for name, given in (("in_placements", in_placements), ("out_placements", out_placements)):
+        _expect(name, given, isinstance(given, tuple | list | None), "a list of placements")
+    for name, named in (("kwargs", kwargs), ("param_placements", param_placements)):
+        _expect(name, named, isinstance(named, Mapping | None), "a dict")
+
+    plan = Plan(mesh, in_placements or (), param_placements or {}, out_placements or ())
+    imported = import_model(Invocation(model, args, kwargs or {}), plan, dynamic_shapes)
+    program = Program(Executable(compile_module(imported.text)), imported.result_classes)
+    program.update_weights(imported.weights)
+    return program
+
+
+def _expect(name: str, value: object, is_right: bool, expected: str) -> None:
+    if not is_right:
+        raise Error(f"{name} must be {expected}, not a {type(value).__name__}")

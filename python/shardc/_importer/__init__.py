@@ -1,0 +1,1 @@
+"""Translates a PyTorch model to the nn dialect, by way of `torch.export`."""

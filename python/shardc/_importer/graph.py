@@ -1,0 +1,105 @@
+"""Converts the nodes of a graph, one by one."""
+
+import contextlib
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import fx
+from torch.utils import _pytree as pytree
+
+from shardc._errors import Error, Unsupported
+from shardc._importer.call import Call
+from shardc._importer.ops import CONVERTERS
+from shardc._importer.source_lines import line_of
+from shardc._importer.symbols import Symbols
+from shardc._mlir import arith
+from shardc._mlir.builder import Builder, Value
+from shardc._mlir.syntax import Location
+from shardc._mlir.types import TensorType, math_dtype
+
+_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
+
+
+def convert_graph(
+    graph: fx.Graph, placeholders: Mapping[str, Value], builder: Builder, symbols: Symbols
+) -> list[Value]:
+    """Returns the graph's outputs, or raises one error for all that is unsupported."""
+    converter = _GraphConverter(builder, symbols)
+    for node in graph.nodes:
+        if node.op == "placeholder":
+            converter.values[node] = placeholders[node.name]
+        elif node.op == "call_function":
+            converter.visit(node)
+    if converter.refusals:
+        listed = "".join(f"\n  {refusal}" for refusal in dict.fromkeys(converter.refusals))
+        raise Error(f"the model has ops that cannot be compiled:{listed}")
+    return [converter.values[node] for node in pytree.tree_leaves(graph.output_node().args)]
+
+
+class _GraphConverter:
+    def __init__(self, builder: Builder, symbols: Symbols) -> None:
+        self._builder, self._symbols = builder, symbols
+        self.values: dict[fx.Node, Any] = {}
+        self.refusals: list[str] = []
+
+    def visit(self, node: fx.Node) -> None:
+        target: Any = node.target
+        name = str(getattr(target, "overloadpacket", None) or target.__name__)
+        self._builder.location = Location(name, line_of(node))
+        try:
+            self._convert(node)
+        except Unsupported as reason:
+            self.refusals.append(f"{self._builder.location.source}: {name}: {reason}")
+            self._stand_in_for(node)
+
+    def _convert(self, node: fx.Node) -> None:
+        fake = node.meta.get("val")
+        has_operands = all(operand in self.values for operand in node.all_input_nodes)
+        if isinstance(fake, _NUMBERS):
+            if has_operands:
+                self.values[node] = self._symbols.translate(fake)
+            return
+        if node.target not in CONVERTERS and node.target is not operator.getitem:
+            overload = getattr(node.target, "_overloadname", "default")
+            raise Unsupported(
+                "not supported"
+                if overload == "default"
+                else f"overload {overload} is not supported"
+            )
+        if not has_operands:  # The op that should have given one is already in the list.
+            self._stand_in_for(node)
+            return
+
+        args: Any = fx.map_arg(node.args, self.values.__getitem__)
+        kwargs = fx.map_arg(node.kwargs, self.values.__getitem__)
+        if node.target is operator.getitem:
+            self.values[node] = args[0][args[1]]
+            return
+        call = Call(self._builder, self._types_of(fake))
+        converted = CONVERTERS[node.target](call, args, kwargs)
+        if isinstance(converted, Value):
+            self.values[node] = _finish(converted, call.result)
+        else:
+            self.values[node] = [
+                _finish(*pair) for pair in zip(converted, call.results, strict=True)
+            ]
+
+    def _stand_in_for(self, node: fx.Node) -> None:
+        """Lets the users of a refused op be checked too, if its result has a type."""
+        fake = node.meta.get("val")
+        if isinstance(fake, torch.Tensor):
+            with contextlib.suppress(Unsupported):
+                self.values[node] = Value(self._builder, "%refused", self._symbols.type_of(fake))
+
+    def _types_of(self, fake: object) -> list[TensorType]:
+        return [self._symbols.type_of(x) for x in pytree.tree_leaves(fake) if x is not None]
+
+
+def _finish(value: Value, expected: TensorType) -> Value:
+    if value.dtype == math_dtype(expected.dtype):
+        value = arith.cast(value, expected.dtype)
+    if value.type != expected:
+        raise Unsupported(f"it gives {value.type} here, but {expected} in PyTorch")
+    return value

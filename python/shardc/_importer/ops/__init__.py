@@ -1,0 +1,20 @@
+"""The converters, in a module for each family of ops. Importing a module registers them."""
+
+from shardc._importer.ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    creation,
+    division,
+    indexing,
+    logic,
+    losses,
+    matmul,
+    normalization,
+    reductions,
+    slices,
+    views,
+)
+from shardc._importer.registry import CONVERTERS
+
+__all__ = ["CONVERTERS"]

@@ -1,0 +1,115 @@
+"""Elementwise arithmetic, and the functions of the C maths library."""
+
+import torch
+
+from shardc._errors import Unsupported
+from shardc._importer.call import Call, Operand, Scalar
+from shardc._importer.registry import aten, converts
+from shardc._mlir import arith
+from shardc._mlir.builder import Value
+
+# These have the same name in ATen and in the math dialect.
+_FUNCTIONS = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "erf", "erfc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
+    *("asinh", "acosh", "atanh"),
+)
+_ROUNDINGS = {"floor": "floor", "ceil": "ceil", "trunc": "trunc", "round": "roundeven"}
+
+
+def _register_function(aten_name: str, math_name: str) -> None:
+    @converts(getattr(aten, aten_name).default)
+    def function(call: Call, x: Value) -> Value:
+        # Only rounding gives integers, and it leaves them as they are.
+        is_float = call.result.dtype.is_floating_point
+        return arith.apply(f"math.{math_name}", call.promote(x)) if is_float else x
+
+
+for _names in (*zip(_FUNCTIONS, _FUNCTIONS, strict=True), *_ROUNDINGS.items()):
+    _register_function(*_names)
+
+
+def scaled(call: Call, x: Operand, factor: Scalar) -> Value:
+    x = call.promote(x)
+    return x if factor == 1 else arith.mul(x, call.promote(factor))
+
+
+@converts(aten.add.Tensor, aten.add.Scalar)
+def add(call: Call, x: Operand, y: Operand, *, alpha: Scalar) -> Value:
+    return arith.add(call.promote(x), scaled(call, y, alpha))
+
+
+@converts(aten.sub.Tensor, aten.sub.Scalar)
+def sub(call: Call, x: Operand, y: Operand, *, alpha: Scalar) -> Value:
+    return arith.sub(call.promote(x), scaled(call, y, alpha))
+
+
+@converts(aten.mul.Tensor, aten.mul.Scalar)
+def mul(call: Call, x: Operand, y: Operand) -> Value:
+    return arith.mul(call.promote(x), call.promote(y))
+
+
+@converts(aten.neg.default)
+def neg(call: Call, x: Value) -> Value:
+    return arith.neg(call.promote(x))
+
+
+@converts(aten.abs.default)
+def abs_(call: Call, x: Value) -> Value:
+    x = call.promote(x)
+    return arith.apply("math.absf" if x.dtype.is_floating_point else "math.absi", x)
+
+
+@converts(aten.sign.default)
+def sign(call: Call, x: Value) -> Value:
+    if x.dtype == torch.bool:
+        return x
+    x = call.promote(x)
+    positive, negative = (arith.cast(arith.compare(side, x, 0), x.dtype) for side in ("gt", "lt"))
+    return arith.sub(positive, negative)
+
+
+@converts(aten.maximum.default)
+def maximum(call: Call, x: Value, y: Value) -> Value:
+    return arith.maximum(call.promote(x), call.promote(y))
+
+
+@converts(aten.minimum.default)
+def minimum(call: Call, x: Value, y: Value) -> Value:
+    return arith.minimum(call.promote(x), call.promote(y))
+
+
+@converts(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)
+def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
+    x = call.promote(x)
+    if low is not None:
+        x = arith.maximum(x, call.promote(low))
+    return x if high is None else arith.minimum(x, call.promote(high))
+
+
+@converts(aten.atan2.default)
+def atan2(call: Call, y: Value, x: Value) -> Value:
+    return arith.apply("math.atan2", call.promote(y), call.promote(x))
+
+
+@converts(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+def pow_(call: Call, base: Operand, exponent: Operand) -> Value:
+    x = call.promote(base)
+    if not x.dtype.is_floating_point:
+        if not isinstance(exponent, int) or exponent < 0:
+            raise Unsupported("the exponent of an integer must be a constant, and not negative")
+        return _multiply_out(x, exponent)
+    # PyTorch has the same special cases, which differ from powf at -0 and at infinity.
+    if exponent in (0.5, -0.5):
+        return arith.apply("math.sqrt" if exponent == 0.5 else "math.rsqrt", x)
+    if isinstance(exponent, int | float) and exponent in (-2, -1, 0, 1, 2, 3):
+        power = _multiply_out(x, abs(int(exponent)))
+        return power if exponent >= 0 else arith.div(1, power)
+    return arith.apply("math.powf", x, call.promote(exponent))
+
+
+def _multiply_out(x: Value, exponent: int) -> Value:
+    if exponent <= 1:
+        return x if exponent else arith.full(x.builder, 1, x.type)
+    power = _multiply_out(arith.mul(x, x), exponent // 2)
+    return arith.mul(power, x) if exponent % 2 else power

@@ -1,0 +1,59 @@
+"""Scaled dot-product attention."""
+
+import math
+
+import torch
+
+from shardc._errors import Unsupported
+from shardc._importer.call import Call, Scalar
+from shardc._importer.registry import aten, converts
+from shardc._mlir import arith, nn
+from shardc._mlir.builder import Value
+from shardc._mlir.sizes import Size
+from shardc._mlir.syntax import number_literal
+from shardc._mlir.types import TensorType
+
+
+@converts(aten.scaled_dot_product_attention.default)
+def attention(
+    call: Call,
+    query: Value,
+    key: Value,
+    value: Value,
+    *,
+    attn_mask: Value | None,
+    is_causal: bool,
+    scale: Scalar | None,
+    enable_gqa: bool,
+) -> Value:
+    *batch, query_count, _ = call.result.shape
+    if scale is None and isinstance(width := query.shape[-1], int):
+        scale = 1 / math.sqrt(width or 1)
+    if not isinstance(scale, int | float):
+        raise Unsupported("its scale depends on a dynamic size")
+    if enable_gqa:
+        key, value = _repeat_heads(key, batch[-1]), _repeat_heads(value, batch[-1])
+
+    operands = [nn.broadcast(x, [*batch, *x.shape[-2:]]) for x in (query, key, value)]
+    if attn_mask is not None:
+        if attn_mask.dtype not in (torch.bool, query.dtype):  # It is f32, and must stay as exact.
+            wider = torch.promote_types(attn_mask.dtype, query.dtype)
+            *operands, attn_mask = (arith.cast(x, wider) for x in (*operands, attn_mask))
+        attn_mask = nn.broadcast(attn_mask, [*batch, query_count, key.shape[-2]])
+
+    result = TensorType(call.result.shape, operands[0].dtype)
+    return call.builder.emit(
+        f"nn.attention {'causal ' * is_causal}{', '.join(map(str, operands))}"
+        f"{nn.optional_operand('mask', attn_mask)} scale = {number_literal(scale, torch.float64)}"
+        f" : {nn.types_of(operands)} -> {result}",
+        result,
+    )
+
+
+def _repeat_heads(x: Value, heads: Size) -> Value:
+    *batch, groups, length, width = x.shape
+    if groups == heads:
+        return x
+    dims = [dim for dim in range(x.rank + 1) if dim != len(batch) + 1]
+    repeated = nn.broadcast(x, [*batch, groups, heads // groups, length, width], dims)
+    return nn.reshape(repeated, [*batch, heads, length, width])

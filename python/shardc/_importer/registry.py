@@ -1,0 +1,64 @@
+"""The table of converters, and how an op's arguments reach one.
+
+A converter takes a `Call`, then the op's first arguments by position, then as keyword-only
+parameters any others that it supports, under their names in the op's schema:
+
+    @converts(aten.gelu.default)
+    def gelu(call: Call, x: Value, *, approximate: str) -> Value: ...
+
+An argument that it does not take must have its default, or else the op is refused.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+from torch._ops import OpOverload
+
+from shardc._errors import Unsupported
+from shardc._importer.call import Call
+from shardc._mlir.builder import Value
+
+aten = torch.ops.aten
+
+Converted: TypeAlias = Value | list[Value]
+_Function = TypeVar("_Function", bound=Callable[..., Converted])
+
+# These say where elements are stored, and not what they are.
+_STORAGE_ARGUMENTS = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
+
+
+class Converter:
+    def __init__(self, op: OpOverload, function: Callable[..., Converted]) -> None:
+        _, *parameters = inspect.signature(function).parameters.values()
+        self._schema = op._schema.arguments
+        self._function = function
+        self._keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
+        self._positional_count = len(parameters) - len(self._keywords)
+
+    def __call__(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Converted:
+        positional, keywords = [], {}
+        for index, formal in enumerate(self._schema):
+            default = formal.default_value
+            value = args[index] if index < len(args) else kwargs.get(formal.name, default)
+            if formal.name in self._keywords:
+                keywords[formal.name] = value
+            elif index < self._positional_count:
+                positional.append(value)
+            elif value != default and formal.name not in _STORAGE_ARGUMENTS:
+                shown = "a tensor" if isinstance(value, Value) else repr(value)
+                raise Unsupported(f"{formal.name} = {shown} is not supported")
+        return self._function(call, *positional, **keywords)
+
+
+# Export decomposes every op that it can, but for these.
+CONVERTERS: dict[object, Converter] = {}
+
+
+def converts(*ops: OpOverload) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        CONVERTERS.update((op, Converter(op, function)) for op in ops)
+        return function
+
+    return register

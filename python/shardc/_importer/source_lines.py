@@ -1,0 +1,54 @@
+"""Records the line of the user's Python behind each node of a graph.
+
+The stack traces of `torch.export` keep only functions that are named `forward`.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from torch import fx
+from torch.fx import traceback
+from torch.overrides import TorchFunctionMode
+
+from shardc._mlir.syntax import SourceLine
+
+_KEY = "shardc.source_line"
+_INTERNAL_PACKAGES = {"shardc", "torch", "contextlib", "functools"}
+
+
+def current_line() -> SourceLine:
+    """The innermost line on the call stack that is not inside PyTorch or this package."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _INTERNAL_PACKAGES:
+            return SourceLine(frame.f_code.co_filename, frame.f_lineno or 0)
+        frame = frame.f_back
+    return SourceLine(sys.argv[0], 0)
+
+
+def line_of(node: fx.Node) -> SourceLine:
+    """The line that made `node`. For one that export added, the line that is compiling it."""
+    recorded = (node.meta.get("custom") or {}).get(_KEY)
+    return SourceLine(*recorded) if recorded else current_line()
+
+
+@contextmanager
+def recording_lines() -> Iterator[None]:
+    with traceback.preserve_node_meta(), _LineRecorder():
+        yield
+
+
+class _LineRecorder(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        source = current_line()
+        with traceback.annotate({_KEY: (source.file, source.line)}):
+            return func(*args, **(kwargs or {}))

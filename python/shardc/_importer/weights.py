@@ -1,0 +1,69 @@
+"""A model's parameters and buffers, and the placements that patterns give them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from torch import Tensor, nn
+
+from shardc._errors import Error
+from shardc._placement import Mesh, Placement, PlacementLike, fit_placement
+
+
+@dataclass(eq=False)
+class Weight:
+    """One tensor, which has several names if it is tied."""
+
+    role: str  # "parameter" or "buffer"
+    tensor: Tensor
+    names: list[str] = field(default_factory=list)
+    placement: Placement | None = None
+
+    @property
+    def name(self) -> str:
+        """The one that `named_parameters()` gives."""
+        return self.names[0]
+
+    def __str__(self) -> str:
+        return f"{self.role} '{self.name}'"
+
+
+def find_weights(module: nn.Module | None) -> list[Weight]:
+    if module is None:
+        return []
+    weights: dict[int, Weight] = {}
+    for role, named in (("parameter", module.named_parameters), ("buffer", module.named_buffers)):
+        for name, tensor in named(remove_duplicate=False):
+            weights.setdefault(id(tensor), Weight(role, tensor)).names.append(name)
+    return list(weights.values())
+
+
+def place_weights(
+    weights: Sequence[Weight], patterns: Mapping[str, PlacementLike], mesh: Mesh
+) -> None:
+    placed_by: dict[Weight, str] = {}
+    for pattern, given in patterns.items():
+        for weight in _matches(pattern, weights):
+            placement = fit_placement(given, mesh, weight.tensor.ndim, f"{weight} ('{pattern}')")
+            if placement is None:
+                continue
+            if weight.placement not in (None, placement):
+                raise Error(
+                    f"patterns '{placed_by[weight]}' and '{pattern}' disagree about {weight}"
+                    + "".join(f", which is also '{alias}'" for alias in weight.names[1:])
+                )
+            weight.placement, placed_by[weight] = placement, pattern
+
+
+def _matches(pattern: str, weights: Sequence[Weight]) -> list[Weight]:
+    """The parameters that match, or failing that the buffers."""
+    found = [
+        weight
+        for weight in weights
+        if any(name == pattern or fnmatchcase(name, str(pattern)) for name in weight.names)
+    ]
+    if not found:
+        examples = ", ".join(f"'{weight.name}'" for weight in weights[:3])
+        hint = f"their names are like {examples}" if weights else "the model has none"
+        raise Error(f"pattern '{pattern}' matches no parameter or buffer: {hint}")
+    return [weight for weight in found if weight.role == "parameter"] or found

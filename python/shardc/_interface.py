@@ -1,0 +1,51 @@
+"""What a program remembers of its Python model, as the module's `nn.metadata`."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from shardc._arguments import ArgumentList
+from shardc._errors import Error
+from shardc._results import TENSOR, Structure, tuple_of_tensors
+
+_VERSION_KEY = "shardc.python"
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Interface:
+    arguments: ArgumentList
+    result: Structure
+    # The inputs that the model writes to. Their new values are the program's last outputs.
+    mutated_inputs: list[int]
+    # For each other name of a tied weight, the one that the program knows it by.
+    aliases: dict[str, str]
+
+    def to_json(self) -> str:
+        return json.dumps({_VERSION_KEY: _VERSION, **dataclasses.asdict(self)})
+
+    @classmethod
+    def from_json(cls, metadata: str) -> Self | None:
+        """Returns None if the metadata is not this package's."""
+        try:
+            fields = json.loads(metadata)
+        except ValueError:
+            return None
+        if not isinstance(fields, dict) or _VERSION_KEY not in fields:
+            return None
+        if fields.pop(_VERSION_KEY) != _VERSION:
+            raise Error("the program was made by a newer version of the shardc package")
+        try:
+            return cls(ArgumentList(**fields.pop("arguments")), **fields)
+        except (KeyError, TypeError) as error:
+            raise Error(f"the program's nn.metadata is malformed: {error}") from error
+
+    @classmethod
+    def plain(cls, input_names: Sequence[str], output_count: int) -> Self:
+        """The interface of a module that was not imported from Python."""
+        arguments = ArgumentList(list(input_names), "args", list(input_names), {}, [])
+        return cls(
+            arguments, TENSOR if output_count == 1 else tuple_of_tensors(output_count), [], {}
+        )

@@ -1,0 +1,1 @@
+"""Writes modules of the nn dialect as text."""

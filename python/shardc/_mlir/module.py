@@ -1,0 +1,69 @@
+"""Entry points, and the module around them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import sympy
+
+from shardc._mlir import nn
+from shardc._mlir.builder import Value
+from shardc._mlir.syntax import Location, comma_separated, quote
+from shardc._placement import AxisPlacement, Mesh, Partial, Placement, Shard
+
+
+@dataclass(frozen=True)
+class Port:
+    """An argument or a result. `names` holds its text attributes, such as `nn.parameter`."""
+
+    value: Value
+    placement: Placement | None = None
+    names: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        attributes = [f"{key} = {quote(name)}" for key, name in self.names.items()]
+        if self.placement is not None:
+            entries = comma_separated(map(_axis_placement_text, self.placement))
+            attributes.append(f"spmd.placement = #spmd.placement<{entries}>")
+        return f"{self.value.type}" + (f" {{{comma_separated(attributes)}}}" if attributes else "")
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    arguments: Sequence[tuple[Port, Location]]
+    body: Sequence[str]
+    results: Sequence[Port]
+    location: Location
+
+    def lines(self) -> list[str]:
+        arguments = [f"    {port.value}: {port} {location}" for port, location in self.arguments]
+        returned = [port.value for port in self.results]
+        operands = f" {comma_separated(returned)} : {nn.types_of(returned)}" if returned else ""
+        return [
+            f"func.func @{self.name}(",
+            *(f"{argument}," for argument in arguments[:-1]),
+            *arguments[-1:],
+            f") -> ({comma_separated(self.results)}) {{",
+            *(f"  {line}" for line in self.body),
+            f"  return{operands} {self.location}",
+            f"}} {self.location}",
+        ]
+
+
+def module_text(
+    functions: Sequence[Function], mesh: Mesh, symbols: Mapping[sympy.Symbol, range], metadata: str
+) -> str:
+    axes = comma_separated(f"{name} = {size}" for name, size in mesh.axes.items())
+    attributes = [f"spmd.mesh = #spmd.mesh<{axes}>"]
+    if symbols:
+        ranges = comma_separated(f"{name} = [{r[0]}, {r[-1]}]" for name, r in symbols.items())
+        attributes.append(f"nn.symbols = {{{ranges}}}")
+    attributes.append(f"nn.metadata = {quote(metadata)}")
+    body = "".join(f"  {line}\n" for function in functions for line in function.lines())
+    return f"module attributes {{{comma_separated(attributes)}}} {{\n{body}}}\n"
+
+
+def _axis_placement_text(entry: AxisPlacement) -> str:
+    if isinstance(entry, Shard):
+        return f"shard({entry.dim})"
+    return f"partial({entry.op})" if isinstance(entry, Partial) else "replicate"

@@ -1,0 +1,144 @@
+"""The primitives of the nn dialect. Those that would change nothing return their operand."""
+
+from collections.abc import Iterable, Sequence
+from string import ascii_letters
+
+import torch
+
+from shardc._errors import Unsupported
+from shardc._mlir.builder import Builder, Value
+from shardc._mlir.sizes import Shape, Size, canonical, size_text
+from shardc._mlir.syntax import comma_separated, quote
+from shardc._mlir.types import TensorType
+
+
+def size(builder: Builder, value: Size) -> Value:
+    result = TensorType((), torch.int64)
+    return builder.emit(f"nn.size <{size_text(value)}> : {result}", result)
+
+
+def iota(builder: Builder, length: Size) -> Value:
+    result = TensorType([length], torch.int64)
+    return builder.emit(f"nn.iota : {result}", result)
+
+
+def broadcast(x: Value, shape: Iterable[Size], dims: Sequence[int] | None = None) -> Value:
+    """Dimension `i` becomes `dims[i]`. By default the last dimensions align, as in PyTorch."""
+    result = TensorType(shape, x.dtype)
+    if result == x.type:
+        return x
+    if dims is None:
+        dims = range(len(result.shape) - x.rank, len(result.shape))
+    return x.builder.emit(f"nn.broadcast {x} dims = {list(dims)} : {x.type} -> {result}", result)
+
+
+def reshape(x: Value, shape: Iterable[Size]) -> Value:
+    result = TensorType(shape, x.dtype)
+    if result == x.type:
+        return x
+    return x.builder.emit(f"nn.reshape {x} : {x.type} -> {result}", result)
+
+
+def transpose(x: Value, dims: Sequence[int]) -> Value:
+    if list(dims) == sorted(dims):
+        return x
+    result = TensorType((x.shape[dim] for dim in dims), x.dtype)
+    return x.builder.emit(f"nn.transpose {x} dims = {list(dims)} : {x.type} -> {result}", result)
+
+
+def slice(x: Value, dim: int, start: Size, length: Size, step: int = 1) -> Value:
+    result = TensorType(resized(x.shape, dim, length), x.dtype)
+    if result == x.type:
+        return x
+    stride = f" step = {step}" if step != 1 else ""
+    return x.builder.emit(
+        f"nn.slice {x} dim = {dim} start = <{size_text(start)}>{stride} : {x.type} -> {result}",
+        result,
+    )
+
+
+def concat(parts: Sequence[Value], dim: int) -> Value:
+    first, *others = parts = [part for part in parts if part.shape[dim] != 0] or parts[:1]
+    if not others:
+        return first
+    length = sum(part.shape[dim] for part in parts)
+    result = TensorType(resized(first.shape, dim, length), first.dtype)
+    return first.builder.emit(
+        f"nn.concat {comma_separated(parts)} dim = {dim} : {types_of(parts)} -> {result}", result
+    )
+
+
+def reduce(combiner: str, x: Value, dims: Sequence[int]) -> Value:
+    if not dims:
+        return x
+    result = TensorType((size for dim, size in enumerate(x.shape) if dim not in dims), x.dtype)
+    return x.builder.emit(
+        f"nn.reduce {combiner} {x} dims = {sorted(dims)} : {x.type} -> {result}", result
+    )
+
+
+def scan(combiner: str, x: Value, dim: int) -> Value:
+    return x.builder.emit(f"nn.scan {combiner} {x} dim = {dim} : {x.type}", x.type)
+
+
+def contract(subscripts: str, lhs: Value, rhs: Value) -> Value:
+    result = TensorType(result_shape(subscripts, [lhs, rhs]), lhs.dtype)
+    return lhs.builder.emit(
+        f'nn.contract "{subscripts}" {lhs}, {rhs} : {types_of([lhs, rhs])} -> {result}', result
+    )
+
+
+def gather(subscripts: str, x: Value, indices: Sequence[Value]) -> Value:
+    result = TensorType(result_shape(subscripts, [x, *indices]), x.dtype)
+    return x.builder.emit(
+        f'nn.gather "{subscripts}" {x}[{comma_separated(indices)}]'
+        f" : {types_of([x, *indices])} -> {result}",
+        result,
+    )
+
+
+def scatter(
+    subscripts: str, x: Value, indices: Sequence[Value], updates: Value, combiner: str | None
+) -> Value:
+    combine = f" combiner = {combiner}" if combiner else ""
+    return x.builder.emit(
+        f'nn.scatter "{subscripts}" {x}[{comma_separated(indices)}], {updates}{combine}'
+        f" : {x.type}[{types_of(indices)}], {updates.type}",
+        x.type,
+    )
+
+
+def check_index(x: Value, bound: Size, message: str) -> Value:
+    return x.builder.emit(
+        f"nn.check_index {x} below <{size_text(bound)}> {quote(message)} : {x.type}", x.type
+    )
+
+
+def optional_operand(keyword: str, operand: Value | None) -> str:
+    """The clause by which a composite takes an operand that it can do without."""
+    return "" if operand is None else f" {keyword}({operand} : {operand.type})"
+
+
+def types_of(values: Iterable[Value]) -> str:
+    return comma_separated(value.type for value in values)
+
+
+def resized(shape: Shape, dim: int, size: Size) -> Shape:
+    return (*shape[:dim], canonical(size), *shape[dim + 1 :])
+
+
+def letters(count: int) -> str:
+    """Subscripts for `count` dimensions."""
+    if count > len(ascii_letters):
+        raise Unsupported(f"it has more than {len(ascii_letters)} dimensions")
+    return ascii_letters[:count]
+
+
+def result_shape(subscripts: str, operands: Sequence[Value]) -> Shape:
+    inputs, output = subscripts.split("->")
+    sizes = {
+        letter: size
+        for word, operand in zip(inputs.split(","), operands, strict=True)
+        for letter, size in zip(word, operand.shape, strict=True)
+    }
+    return tuple(sizes[letter] for letter in output)

@@ -1,0 +1,50 @@
+"""Tensor types."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from shardc._errors import Unsupported
+from shardc._mlir.sizes import Shape, Size, canonical, size_text
+from shardc._mlir.syntax import comma_separated
+
+_ELEMENT_TYPES = {
+    torch.bool: "i1",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+
+
+@dataclass(frozen=True, init=False)
+class TensorType:
+    shape: Shape
+    dtype: torch.dtype
+
+    def __init__(self, shape: Iterable[Size], dtype: torch.dtype) -> None:
+        if dtype not in _ELEMENT_TYPES:
+            raise Unsupported(f"{dtype} is not a supported dtype")
+        object.__setattr__(self, "shape", tuple(map(canonical, shape)))
+        object.__setattr__(self, "dtype", dtype)
+
+    @cached_property
+    def _text(self) -> str:
+        dims = "".join(f"{size}x" if isinstance(size, int) else "?x" for size in self.shape)
+        symbolic = [size_text(size) for size in self.shape if not isinstance(size, int)]
+        encoding = f", #nn.dims<{comma_separated(symbolic)}>" if symbolic else ""
+        return f"tensor<{dims}{_ELEMENT_TYPES[self.dtype]}{encoding}>"
+
+    def __str__(self) -> str:
+        return self._text
+
+
+def math_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which PyTorch does arithmetic on elements of `dtype`."""
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype

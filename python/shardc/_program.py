@@ -1,0 +1,186 @@
+"""A compiled model, ready to be called."""
+
+import os
+import re
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from shardc._errors import Error
+from shardc._interface import Interface
+from shardc._placement import AxisPlacement
+from shardc._results import make_assembler
+from shardc._runtime.executable import Collective, Executable
+from shardc._runtime.instance import Instance
+from shardc._runtime.tensors import check_readable
+
+
+class Program:
+    """A model on the ranks of a mesh, with its own copy of the weights.
+
+    `shardc.compile` and `shardc.load` make one. Calls from several threads take turns.
+    """
+
+    __module__ = "shardc"
+
+    def __init__(self, executable: Executable, result_classes: Mapping[str, type]) -> None:
+        self._executable = executable
+        self._entry = entry = executable.default_entry()
+        self._interface = Interface.from_json(executable.metadata) or Interface.plain(
+            [info.name for info in entry.inputs], len(entry.outputs)
+        )
+        self._result_count = len(entry.outputs) - len(self._interface.mutated_inputs)
+        self._assemble = make_assembler(self._interface.result, result_classes)
+        self._instance = Instance(executable)
+        self._lock = threading.Lock()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Takes whole tensors, and returns whole tensors, structured as the model does."""
+        arguments = self._interface.arguments
+        inputs = arguments.flatten(args, kwargs)
+        for path, tensor in zip(arguments.tensors, inputs, strict=True):
+            check_readable(tensor, f"argument '{path}'")
+        self._check_mutated_inputs(inputs)
+        with self._turn():
+            try:
+                outputs = self._instance.run(self._entry, inputs)
+            except Error as error:
+                raise Error(self._with_argument_names(str(error))) from None
+            for index, value in zip(
+                self._interface.mutated_inputs, outputs[self._result_count :], strict=True
+            ):
+                inputs[index].detach().copy_(value)
+        if inputs and not inputs[0].is_cpu:
+            outputs = [output.to(inputs[0].device) for output in outputs]
+        return self._assemble(iter(outputs))
+
+    @property
+    def collectives(self) -> list[Collective]:
+        """What one call executes, in order, with each dynamic size at its upper bound."""
+        return self._executable.collectives(self._entry)
+
+    @property
+    def parameter_bytes(self) -> int:
+        """The size of the parameters on the rank that has most, without buffers."""
+        return self._executable.parameter_bytes
+
+    @property
+    def flops(self) -> int:
+        """The floating-point operations in matmuls and attention, on the rank that has most."""
+        return self._entry.flops
+
+    @property
+    def result_placements(self) -> list[list[AxisPlacement] | None]:
+        """The placement of each flattened result on the ranks, or None if none describes it."""
+        results = self._entry.outputs[: self._result_count]
+        return [None if info.placement is None else list(info.placement) for info in results]
+
+    def mlir(self) -> str:
+        """The single-device module with its placements, as text that the tools accept."""
+        return self._executable.source
+
+    def update_weights(self, state_dict: Mapping[str, Tensor]) -> None:
+        """Copies in the given parameters and buffers. If one does not fit, none changes."""
+        updates: dict[str, Tensor] = {}
+        for key, tensor in state_dict.items():
+            info = self._executable.weights.get(self._interface.aliases.get(key, key))
+            if info is None:
+                raise Error(f"the program has no weight named '{key}'")
+            check_readable(tensor, f"weight '{key}'")
+            if (tensor.dtype, tensor.shape) != (info.dtype, info.max_shape):
+                raise Error(
+                    f"weight '{key}' must be {info.dtype} of shape {list(info.max_shape)}, "
+                    f"but is {tensor.dtype} of shape {list(tensor.shape)}"
+                )
+            if not _are_equal(updates.setdefault(info.name, tensor), tensor):
+                raise Error(f"the names of tied weight '{info.name}' are given different values")
+        with self._turn():
+            for name, tensor in updates.items():
+                self._instance.set_weight(name, tensor)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the program to `path`, and any weights and buffers to a .safetensors beside it."""
+        path = Path(path)
+        if not path.name or path == _weights_path(path):
+            raise Error(f"cannot save to '{path}': choose a name such as model.shard")
+        with self._turn():
+            weights = {name: self._instance.get_weight(name) for name in self._executable.weights}
+        try:
+            # Both files are complete before either takes the place of an older one.
+            with tempfile.TemporaryDirectory(prefix=".shardc-", dir=path.parent) as folder:
+                staged = Path(folder, path.name)
+                staged.write_bytes(self._executable.contents)
+                if weights:
+                    safetensors.torch.save_file(weights, _weights_path(staged))
+                    _weights_path(staged).chmod(staged.stat().st_mode)
+                    _weights_path(staged).replace(_weights_path(path))
+                staged.replace(path)
+        except (OSError, safetensors.SafetensorError) as error:
+            raise Error(f"cannot save to '{path}': {error}") from error
+
+    def _turn(self) -> threading.Lock:
+        # This comes first because a forked child may have inherited the lock as held.
+        self._instance.check_process()
+        return self._lock
+
+    def _check_mutated_inputs(self, inputs: Sequence[Tensor]) -> None:
+        """The model was traced with separate tensors, so it would miss a write through an alias."""
+        paths = self._interface.arguments.tensors
+        for mutated in self._interface.mutated_inputs:
+            for index, tensor in enumerate(inputs):
+                if index != mutated and _may_overlap(tensor, inputs[mutated]):
+                    raise Error(
+                        f"the model writes to argument '{paths[mutated]}', which therefore "
+                        f"cannot share memory with '{paths[index]}'"
+                    )
+
+    def _with_argument_names(self, message: str) -> str:
+        """The runtime knows the inputs as arg0, arg1 and so on."""
+        paths = zip(self._entry.inputs, self._interface.arguments.tensors, strict=True)
+        names = {info.name: path for info, path in paths}
+        return re.sub(r"'(arg\d+)'", lambda found: f"'{names.get(found[1], found[1])}'", message)
+
+
+def load(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> Program:
+    """Loads a .shard file, which holds native code and must be trusted like a library.
+
+    Args:
+        path: What `Program.save` or `shard-compile` wrote.
+        weights: A safetensors file. By default it is `path` with the suffix .safetensors.
+    """
+    path = Path(path)
+    try:
+        executable = Executable(path.read_bytes())
+    except (OSError, Error) as error:
+        raise Error(f"cannot load '{path}': {getattr(error, 'strerror', error)}") from None
+    program = Program(executable, {})
+    weights_path = _weights_path(path) if weights is None else Path(weights)
+    if (
+        weights is not None
+        or executable.needs_weights
+        or (executable.weights and weights_path.exists())
+    ):
+        program._instance.load_weights(weights_path)
+    return program
+
+
+def _weights_path(program_path: Path) -> Path:
+    return program_path.with_suffix(".safetensors")
+
+
+def _are_equal(a: Tensor, b: Tensor) -> bool:
+    return a.is_set_to(b) or torch.allclose(a.cpu(), b.cpu(), rtol=0, atol=0, equal_nan=True)
+
+
+def _may_overlap(a: Tensor, b: Tensor) -> bool:
+    def end(x: Tensor) -> int:
+        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+        return x.data_ptr() + (last + 1) * x.itemsize
+
+    return bool(a.numel() and b.numel()) and a.data_ptr() < end(b) and b.data_ptr() < end(a)

@@ -1,0 +1,1 @@
+"""Binds libshardrt, whose header shardrt.h documents what these classes wrap."""

@@ -1,0 +1,161 @@
+"""The declarations of shardrt.h, for ctypes."""
+
+import ctypes
+import functools
+from ctypes import (
+    POINTER,
+    Structure,
+    c_char_p,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from typing import Any
+
+from shardc._errors import Error
+from shardc._toolchain import find_built
+
+API_VERSION = 1
+
+ROLE_STATE = 3
+SHARD, PARTIAL = 1, 2
+
+
+def _list_of(name: str, element: type[Structure]) -> list[tuple[str, Any]]:
+    return [(f"num_{name}", c_size_t), (name, POINTER(POINTER(element)))]
+
+
+def items(info: Structure, name: str) -> list[Any]:
+    """The elements of a list that `_list_of` declared."""
+    return [pointer.contents for pointer in getattr(info, name)[: getattr(info, f"num_{name}")]]
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("dtype", c_int),
+        ("num_dims", c_uint32),
+        ("shape", POINTER(c_int64)),
+        ("data", c_void_p),
+    )
+
+
+class PlacementInfo(Structure):
+    _fields_ = (("kind", c_int), ("dim", c_uint32), ("combiner", c_int))
+
+
+class TensorInfo(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("location", c_char_p),
+        ("role", c_int),
+        ("dtype", c_int),
+        ("num_dims", c_size_t),
+        ("min_shape", POINTER(c_int64)),
+        ("max_shape", POINTER(c_int64)),
+        *_list_of("placements", PlacementInfo),
+    )
+
+
+class EntryInfo(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        *_list_of("inputs", TensorInfo),
+        *_list_of("outputs", TensorInfo),
+        ("flops", c_uint64),
+    )
+
+
+class ProgramInfo(Structure):
+    _fields_ = (
+        ("target", c_char_p),
+        ("source", c_char_p),
+        ("metadata", c_char_p),
+        ("num_ranks", c_size_t),
+        ("num_axes", c_size_t),
+        ("axes", c_void_p),
+        ("num_symbols", c_size_t),
+        ("symbols", c_void_p),
+        *_list_of("weights", TensorInfo),
+        *_list_of("entries", EntryInfo),
+        ("parameter_bytes", c_uint64),
+    )
+
+
+class Call(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("entry", c_char_p),
+        ("num_inputs", c_size_t),
+        ("inputs", POINTER(Tensor)),
+        ("num_outputs", c_size_t),
+        ("outputs", POINTER(Tensor)),
+    )
+
+
+class CollectiveInfo(Structure):
+    _fields_ = (
+        ("kind", c_int),
+        ("group_size", c_uint32),
+        ("input_bytes", c_uint64),
+        ("rank_input_bytes", POINTER(c_uint64)),
+        ("location", c_char_p),
+        ("reason", c_char_p),
+    )
+
+
+_HANDLE, _NEW_HANDLE, _FALLIBLE = c_void_p, POINTER(c_void_p), object()
+
+# The result, then the parameters.
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "error_get_message": (c_char_p, _HANDLE),
+    "error_destroy": (None, _HANDLE),
+    "program_load_memory": (_FALLIBLE, c_char_p, c_size_t, _NEW_HANDLE),
+    "program_destroy": (None, _HANDLE),
+    "program_get_info": (POINTER(ProgramInfo), _HANDLE),
+    "program_infer_shapes": (_FALLIBLE, _HANDLE, POINTER(Call), POINTER(c_int64), c_size_t),
+    "program_list_collectives": (_FALLIBLE, _HANDLE, POINTER(Call), _NEW_HANDLE),
+    "collective_kind_name": (c_char_p, c_int),
+    "collectives_count": (c_size_t, _HANDLE),
+    "collectives_get": (POINTER(CollectiveInfo), _HANDLE, c_size_t),
+    "collectives_destroy": (None, _HANDLE),
+    "instance_create": (_FALLIBLE, _HANDLE, c_void_p, _NEW_HANDLE),
+    "instance_destroy": (None, _HANDLE),
+    "instance_load_weights": (_FALLIBLE, _HANDLE, c_char_p),
+    "instance_set_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),
+    "instance_get_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),
+    "instance_run": (_FALLIBLE, _HANDLE, POINTER(Call)),
+    "instance_get_traffic": (_FALLIBLE, _HANDLE, c_size_t, c_int, *[POINTER(c_uint64)] * 2),
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """libshardrt, whose functions raise an `Error` instead of returning one."""
+    path = find_built("lib/libshardrt.so")
+    try:
+        loaded = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise Error(f"cannot load the runtime: {error}") from error
+    if loaded.shardrt_api_version() < API_VERSION:
+        raise Error(f"{path} is older than the shardc package: rebuild it")
+
+    def raise_error(error: Any, function: object, arguments: object) -> Any:
+        if error:
+            message = text(loaded.shardrt_error_get_message(error))
+            loaded.shardrt_error_destroy(error)
+            raise Error(message)
+
+    for name, (result, *parameters) in _PROTOTYPES.items():
+        function = getattr(loaded, f"shardrt_{name}")
+        function.argtypes = parameters
+        function.restype = _HANDLE if result is _FALLIBLE else result
+        if result is _FALLIBLE:
+            function.errcheck = raise_error
+    return loaded
+
+
+def text(string: bytes) -> str:
+    return string.decode(errors="replace")

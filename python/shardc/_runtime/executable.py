@@ -1,0 +1,120 @@
+"""A loaded .shard file: `shardrt_program`."""
+
+import weakref
+from collections.abc import Sequence
+from ctypes import byref, c_int64, c_void_p, sizeof
+from dataclasses import dataclass
+from itertools import islice
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from shardc._errors import Error
+from shardc._placement import COMBINERS, AxisPlacement, Partial, Placement, Replicate, Shard
+from shardc._runtime import capi
+from shardc._runtime.tensors import DTYPES, describe
+
+
+@dataclass(frozen=True)
+class Collective:
+    """One operation of the transport between ranks."""
+
+    __module__ = "shardc"
+
+    kind: str
+    """all_gather, all_reduce, reduce_scatter, all_to_all, permute or broadcast."""
+    group_size: int
+    input_bytes: int
+    """Of the rank that puts in most."""
+    location: str
+    """The source line that made it necessary."""
+    reason: str
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    name: str
+    dtype: torch.dtype
+    max_shape: tuple[int, ...]
+    placement: Placement | None
+
+    @classmethod
+    def read(cls, info: capi.TensorInfo) -> Self:
+        placement = tuple(map(_read_placement, capi.items(info, "placements")))
+        shape = tuple(info.max_shape[: info.num_dims])
+        return cls(capi.text(info.name), DTYPES[info.dtype], shape, placement or None)
+
+
+def _read_placement(info: capi.PlacementInfo) -> AxisPlacement:
+    if info.kind == capi.SHARD:
+        return Shard(info.dim)
+    return Partial(COMBINERS[info.combiner]) if info.kind == capi.PARTIAL else Replicate()
+
+
+class Entry:
+    def __init__(self, info: capi.EntryInfo) -> None:
+        self.name: bytes = info.name
+        self.inputs = [TensorInfo.read(x) for x in capi.items(info, "inputs")]
+        self.outputs = [TensorInfo.read(x) for x in capi.items(info, "outputs")]
+        self.flops: int = info.flops
+
+    def call(self, inputs: Sequence[Tensor]) -> capi.Call:
+        """A call that still lacks its outputs."""
+        return capi.Call(sizeof(capi.Call), self.name, len(inputs), describe(inputs))
+
+
+class Executable:
+    def __init__(self, contents: bytes) -> None:
+        self._library = capi.library()
+        self.contents = contents
+        self.handle = c_void_p()
+        self._library.shardrt_program_load_memory(contents, len(contents), byref(self.handle))
+        # Not at exit, when a daemon thread may still be using it.
+        weakref.finalize(self, self._library.shardrt_program_destroy, self.handle).atexit = False
+
+        info = self._library.shardrt_program_get_info(self.handle).contents
+        self.source, self.metadata = capi.text(info.source), capi.text(info.metadata)
+        self.rank_count: int = info.num_ranks
+        self.parameter_bytes: int = info.parameter_bytes
+        weights = capi.items(info, "weights")
+        self.weights = {x.name: x for x in map(TensorInfo.read, weights)}
+        self.needs_weights = any(x.role != capi.ROLE_STATE for x in weights)
+        self._entries = {capi.text(x.name): Entry(x) for x in capi.items(info, "entries")}
+        self._is_static = info.num_symbols == 0
+
+    def default_entry(self) -> Entry:
+        if len(self._entries) == 1:
+            return next(iter(self._entries.values()))
+        if "main" not in self._entries:
+            raise Error(f"none of the entry points {list(self._entries)} is named 'main'")
+        return self._entries["main"]
+
+    def output_shapes(self, entry: Entry, call: capi.Call) -> list[tuple[int, ...]]:
+        if self._is_static:
+            return [output.max_shape for output in entry.outputs]
+        ranks = [len(output.max_shape) for output in entry.outputs]
+        dims = (c_int64 * sum(ranks))()
+        self._library.shardrt_program_infer_shapes(self.handle, call, dims, len(dims))
+        remaining = iter(dims)
+        return [tuple(islice(remaining, rank)) for rank in ranks]
+
+    def collectives(self, entry: Entry) -> list[Collective]:
+        """What a call executes when every symbol is at its upper bound."""
+        library, handle = self._library, c_void_p()
+        call = capi.Call(sizeof(capi.Call), entry.name)
+        library.shardrt_program_list_collectives(self.handle, call, byref(handle))
+        try:
+            count = library.shardrt_collectives_count(handle)
+            return [
+                Collective(
+                    capi.text(library.shardrt_collective_kind_name(info.kind)),
+                    info.group_size,
+                    info.input_bytes,
+                    capi.text(info.location),
+                    capi.text(info.reason),
+                )
+                for info in (library.shardrt_collectives_get(handle, i)[0] for i in range(count))
+            ]
+        finally:
+            library.shardrt_collectives_destroy(handle)

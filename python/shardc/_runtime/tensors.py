@@ -1,0 +1,45 @@
+"""Lends PyTorch tensors to the runtime."""
+
+from collections.abc import Sequence
+from ctypes import Array, c_int64
+
+import torch
+from torch import Tensor
+
+from shardc._errors import Error
+from shardc._runtime import capi
+
+# In the order of `shardrt_dtype`.
+DTYPES = (
+    *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+)
+_CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+
+
+def check_readable(tensor: object, what: str) -> None:
+    """Refuses what `dense` cannot turn into plain memory."""
+    if not isinstance(tensor, Tensor):
+        raise Error(f"{what} must be a tensor, but is a {type(tensor).__name__}")
+    if tensor.is_meta:
+        raise Error(f"{what} is on the meta device, and has no values")
+    is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+    if is_wrapper or tensor.layout != torch.strided or tensor.is_nested:
+        raise Error(f"{what} must be a plain, dense tensor")
+    if tensor.dtype not in _CODES:
+        raise Error(f"{what} has dtype {tensor.dtype}, which no program takes")
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """The tensor in row-major order on the host. That is most often the tensor itself."""
+    return tensor.cpu().resolve_neg().contiguous()
+
+
+def describe(tensors: Sequence[Tensor]) -> "Array[capi.Tensor]":
+    """Points at dense tensors, which the caller keeps alive."""
+    array = (capi.Tensor * len(tensors))()
+    for entry, tensor in zip(array, tensors, strict=True):
+        shape = tensor.shape
+        entry.dtype, entry.num_dims = _CODES[tensor.dtype], len(shape)
+        entry.shape, entry.data = (c_int64 * len(shape))(*shape), tensor.data_ptr()
+    return array
