@@ -1,0 +1,71 @@
+"""Compares compiled programs with eager PyTorch."""
+
+import collections
+
+import pytest
+import torch
+from torch import Tensor
+
+import shardc
+from shardc import Mesh, Replicate, Shard
+
+# The tests' first dimensions are mostly 5, which four ranks split as 2, 2, 1, 0.
+SPLITS = {
+    "first": (Mesh(x=4), [0]),
+    "last_and_first": (Mesh(x=3, y=2), [-1, 0]),
+}
+
+on_each_split = pytest.mark.parametrize("split", SPLITS)
+
+
+def cases(**by_name):
+    """Parametrizes a test by a `function` and its `args`."""
+    rows = [pytest.param(function, args, id=name) for name, (function, *args) in by_name.items()]
+    return pytest.mark.parametrize(("function", "args"), rows)
+
+
+def randn(*shape, dtype=torch.float32):
+    return torch.randn(shape, generator=_GENERATOR).to(dtype)
+
+
+def randint(low, high, *shape, dtype=torch.int64):
+    return torch.randint(low, high, shape, generator=_GENERATOR).to(dtype)
+
+
+# Cases are drawn on import, before any fixture can set a seed.
+_GENERATOR = torch.Generator().manual_seed(0)
+
+
+def assert_same(actual, expected, **tolerances):
+    torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
+
+
+def check(function, args, mesh, **options):
+    """Compiles `function` for other values than it then runs on, and compares the results."""
+    examples = [torch.zeros_like(x) if isinstance(x, Tensor) else x for x in args]
+    program = shardc.compile(function, examples, mesh, **options)
+    assert_same(program(*args), function(*args))
+    return program
+
+
+def check_split(function, args, split):
+    mesh, dims = SPLITS[split]
+    placements = [[Shard(dim) if x.ndim else Replicate() for dim in dims] for x in args]
+    return check(function, args, mesh, in_placements=placements)
+
+
+def assert_traffic_is_as_listed(program, call):
+    """Holds `program.collectives` to what the transport counts during `call()`."""
+    instance, ranks = program._instance, range(program._executable.rank_count)
+    before = [instance.traffic(rank) for rank in ranks]
+    call()
+    after = [instance.traffic(rank) for rank in ranks]
+
+    listed = collections.defaultdict(list)
+    for collective in program.collectives:
+        listed[collective.kind].append(collective.input_bytes)
+    for kind in before[0]:
+        operations = {after[rank][kind][0] - before[rank][kind][0] for rank in ranks}
+        sent = [after[rank][kind][1] - before[rank][kind][1] for rank in ranks]
+        assert operations == {len(listed[kind])}, kind
+        assert max(sent) == sum(listed[kind]), kind

@@ -1,0 +1,85 @@
+"""Models and options that cannot be compiled."""
+
+import inspect
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import shardc
+from comparison import randint, randn
+from shardc import Mesh
+from shardc._toolchain import compile_module
+
+ONE = Mesh(x=1)
+
+
+def test_one_error_lists_every_unsupported_op_with_its_line():
+    def function(x):
+        y = torch.lgamma(x)
+        z = torch.digamma(y + 1)
+        return torch.round(z, decimals=2)
+
+    with pytest.raises(shardc.Error) as caught:
+        shardc.compile(function, (randn(3),), ONE)
+    first = inspect.getsourcelines(function)[1]
+    assert str(caught.value).splitlines()[1:] == [
+        f"  {__file__}:{first + 1}: aten.lgamma: not supported",
+        f"  {__file__}:{first + 2}: aten.digamma: not supported",
+        f"  {__file__}:{first + 3}: aten.round: overload decimals is not supported",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "message"),
+    [
+        (
+            partial(F.scaled_dot_product_attention, dropout_p=0.1),
+            [randn(1, 2, 3, 4)] * 3,
+            "dropout_p = 0.1 is not supported",
+        ),
+        (F.dropout, [randn(3)], "aten.native_dropout: not supported"),
+        (torch.pow, [randint(0, 3, 2)] * 2, "exponent of an integer"),
+        (lambda x: x[x > 0], [randn(3)], "depends on a tensor's values"),
+        (lambda x: x * x.sum().item(), [randn(3)], "depends on a tensor's values"),
+        (lambda x: x if x.sum() > 0 else -x, [randn(3)], "torch.export cannot capture"),
+        (lambda x: x @ x, [randn(2, 3)], "torch.export cannot capture"),
+        (lambda x: x.byte() + 1, [randn(3)], "aten._to_copy: torch.uint8 is not a supported dtype"),
+        (lambda z: -z, [randn(3).cfloat()], "argument 'z': torch.complex64 is not a supported"),
+        (lambda x: {"cache": object()}, [randn(3)], r"result\['cache'\] is a object"),
+        (torch.nn.Linear(3, 3, device="meta"), [randn(3)], "meta"),
+    ],
+)
+def test_models(function, args, message):
+    with pytest.raises(shardc.Error, match=message):
+        shardc.compile(function, args, ONE)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"grad": [0]}, r"grad=\[0\] is not supported"),
+        ({"grad_placements": {0: None}}, "grad_placements=.* is not supported"),
+        ({"wire_format": "e4m3"}, "wire_format='e4m3' is not supported"),
+        ({"target": "cuda"}, "target='cuda' is not supported"),
+        ({"args": randn(3)}, "args must be a tuple"),
+        ({"mesh": 2}, "mesh must be a shardc.Mesh"),
+        ({"model": "gpt2"}, "model must be a module or a function"),
+        ({"kwargs": [1]}, "kwargs must be a dict"),
+    ],
+)
+def test_options(options, message):
+    with pytest.raises(shardc.Error, match=message):
+        shardc.compile(**{"model": torch.neg, "args": (randn(3),), "mesh": ONE, **options})
+
+
+def test_the_compiler_s_diagnostics_become_the_error():
+    with pytest.raises(shardc.Error, match=r"(?s)model\.mlir:1.*nn\.nothing"):
+        compile_module("nn.nothing")
+
+
+def test_missing_tools_are_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("SHARDC_BUILD_DIR", str(tmp_path))
+    with pytest.raises(shardc.Error, match="bin/shard-compile is missing"):
+        shardc.compile(torch.neg, (randn(3),), ONE)
