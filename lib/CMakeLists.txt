@@ -6,5 +6,6 @@ endif()
 
 add_subdirectory(Support)
 add_subdirectory(Dialect/NN)
+add_subdirectory(Dialect/SPMD)
 
-shardc_library(ShardcRegistration Registration.cpp LINK ShardcNNDialect)
+shardc_library(ShardcRegistration Registration.cpp LINK ShardcSPMDDialect)

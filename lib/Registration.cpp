@@ -2,7 +2,7 @@
 
 #include "shardc/Registration.h"
 
-#include "shardc/Dialect/NN/IR/NNAttributes.h"
+#include "shardc/Dialect/SPMD/IR/SPMDAttributes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
@@ -11,6 +11,6 @@
 
 void shardc::registerInputDialects(DialectRegistry &registry) {
   registry.insert<arith::ArithDialect, func::FuncDialect, math::MathDialect,
-                  nn::NNDialect>();
+                  nn::NNDialect, spmd::SPMDDialect>();
   func::registerInlinerExtension(registry);
 }

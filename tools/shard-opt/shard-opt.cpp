@@ -1,6 +1,7 @@
 //===- shard-opt.cpp - mlir-opt with shardc's dialects and passes ---------===//
 
 #include "shardc/Dialect/NN/Transforms/Passes.h"
+#include "shardc/Dialect/SPMD/Transforms/Passes.h"
 #include "shardc/Registration.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -12,6 +13,8 @@ int main(int argc, char **argv) {
 
   mlir::registerTransformsPasses();
   shardc::nn::registerNNPasses();
+  shardc::spmd::registerSPMDPasses();
+  shardc::spmd::registerPartitionPipeline();
 
   return mlir::asMainReturnCode(
       mlir::MlirOptMain(argc, argv, "shardc's pass driver\n", registry));

@@ -2,11 +2,11 @@
 
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
+#include "shardc/Support/AlwaysInline.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/IR/PatternMatch.h"
-#include "mlir/Transforms/InliningUtils.h"
 
 using namespace shardc;
 using namespace shardc::nn;
@@ -16,16 +16,6 @@ using namespace shardc::nn;
 
 #define GET_OP_CLASSES
 #include "shardc/Dialect/NN/IR/NNOps.cpp.inc"
-
-namespace {
-struct AlwaysInline : DialectInlinerInterface {
-  using DialectInlinerInterface::DialectInlinerInterface;
-
-  bool isLegalToInline(Operation *, Region *, bool, IRMapping &) const final {
-    return true;
-  }
-};
-} // namespace
 
 void NNDialect::initialize() {
   registerAttributes();

@@ -145,11 +145,16 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
   auto symbols = dyn_cast<DictionaryAttr>(attr.getValue());
   if (!symbols)
     return op->emitError("nn.symbols must look like {batch = [1, 8]}");
-  for (NamedAttribute symbol : symbols)
+  for (NamedAttribute symbol : symbols) {
     if (!readRange(symbol.getValue()))
       return op->emitError()
              << "symbol " << symbol.getName()
              << " needs a range [min, max] with 0 <= min <= max";
+    if (symbol.getName().strref().starts_with(kRankSymbolPrefix) &&
+        !isPerRank(op))
+      return op->emitError() << "symbol " << symbol.getName()
+                             << " has a name that is kept for mesh axes";
+  }
   return success();
 }
 

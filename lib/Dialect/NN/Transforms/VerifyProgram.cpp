@@ -181,7 +181,7 @@ static LogicalResult verifyWeights(func::FuncOp function,
   return success();
 }
 
-static LogicalResult verifyProgram(ModuleOp module) {
+LogicalResult nn::verifyProgram(ModuleOp module) {
   if (module.getBody()->empty())
     return emitError(module.getLoc(), "the module has no public function");
   llvm::StringMap<BlockArgument> weights;

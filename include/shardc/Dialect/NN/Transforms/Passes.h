@@ -14,6 +14,9 @@ namespace shardc::nn {
 #define GEN_PASS_REGISTRATION
 #include "shardc/Dialect/NN/Transforms/Passes.h.inc"
 
+/// What nn-verify-program checks, for passes that rely on it.
+LogicalResult verifyProgram(ModuleOp module);
+
 } // namespace shardc::nn
 
 #endif // SHARDC_DIALECT_NN_TRANSFORMS_PASSES_H

@@ -1,0 +1,166 @@
+//===- SPMDOps.td - The ops of the spmd dialect ------------*- tablegen -*-===//
+
+#ifndef SHARDC_DIALECT_SPMD_IR_SPMDOPS_TD
+#define SHARDC_DIALECT_SPMD_IR_SPMDOPS_TD
+
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+include "shardc/Dialect/NN/IR/NNBase.td"
+include "shardc/Dialect/SPMD/IR/SPMDBase.td"
+
+def SPMD_MovesShards : NativeOpTrait<"MovesShards"> {
+  let cppNamespace = "::shardc::nn";
+}
+
+class SPMD_Op<string mnemonic, list<Trait> traits = []>
+    : Op<SPMD_Dialect, mnemonic, traits # [Pure, SPMD_MovesShards]> {
+  let hasVerifier = 1;
+}
+
+def SPMD_ConstrainOp : SPMD_Op<"constrain", [SameOperandsAndResultType]> {
+  let summary = "Places a value inside a program";
+  let description = [{
+    The result is the input, with the given placement or layout.
+
+    ```mlir
+    %y = spmd.constrain %x : tensor<4x8xf32> to #spmd.placement<shard(1)>
+    ```
+  }];
+  let arguments = (ins NN_Tensor:$input,
+      AnyAttrOf<[SPMD_PlacementAttr, SPMD_LayoutAttr]>:$target);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `to` $target";
+  let extraClassDeclaration = [{
+    Layout getLayout();
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Changes of layout
+//===----------------------------------------------------------------------===//
+
+def SPMD_RelayoutOpInterface : OpInterface<"RelayoutOpInterface"> {
+  let cppNamespace = "::shardc::spmd";
+  let description = [{
+    An op whose result `i` is its operand `i` in another layout. The types are
+    those of the whole tensors, or in a per-rank module those of the rank's
+    parts.
+  }];
+  let methods = [
+    InterfaceMethod<"The layouts before and after.",
+                    "ShardingAttr", "getSharding">,
+  ];
+}
+
+def SPMD_CollectiveOpInterface
+    : OpInterface<"CollectiveOpInterface", [SPMD_RelayoutOpInterface]> {
+  let cppNamespace = "::shardc::spmd";
+  let description = "One transport operation, for one tensor or several.";
+  let methods = [
+    InterfaceMethod<"Why the program needs it, in words.",
+                    "::llvm::StringRef", "getReason">,
+  ];
+  let extraClassDeclaration = [{
+    /// Its kind and its group, which follow from the layouts.
+    Move getMove() {
+      return *findMove(getSharding().getOperands().front(),
+                       getSharding().getResults().front());
+    }
+    /// Of a reduction. In a per-rank module it is never `Avg`.
+    Combiner getCombiner() {
+      return getSharding().getOperands().front().partial.getCombiner();
+    }
+  }];
+}
+
+class SPMD_RelayoutOp<string mnemonic, Trait interface>
+    : SPMD_Op<mnemonic, [interface]> {
+  let arguments = (ins Variadic<NN_Tensor>:$inputs, SPMD_ShardingAttr:$sharding,
+                       DefaultValuedStrAttr<StrAttr, "">:$reason);
+  let results = (outs Variadic<NN_Tensor>:$outputs);
+  let assemblyFormat = [{
+    $inputs $sharding (`because` $reason^)? attr-dict
+    `:` type($inputs) `->` type($outputs)
+  }];
+}
+
+def SPMD_ReshardOp : SPMD_RelayoutOp<"reshard", SPMD_RelayoutOpInterface> {
+  let summary = "Any change of layout, by steps yet to be chosen";
+  let description = [{
+    ```mlir
+    %y = spmd.reshard %x <([4<tp:2>, 8]) -> ([4, 8<tp:2>])>
+        : tensor<4x8xf32> -> tensor<4x8xf32>
+    ```
+  }];
+  let hasFolder = 1;
+}
+
+def SPMD_NarrowOp : SPMD_RelayoutOp<"narrow", SPMD_RelayoutOpInterface> {
+  let summary = "Each rank keeps a part of what it has";
+  let description = [{
+    Cuts dimensions further, or makes a value partial by leaving it to the first
+    rank and giving the others the combiner's identity. Nothing is sent.
+
+    ```
+             [4]              [4<tp:2>]       [4] sum<tp:2>
+    rank 0   [1 2 3 4]   ->   [1 2]     or    [1 2 3 4]
+    rank 1   [1 2 3 4]        [3 4]           [0 0 0 0]
+    ```
+  }];
+}
+
+class SPMD_CollectiveOp<string mnemonic>
+    : SPMD_RelayoutOp<mnemonic, SPMD_CollectiveOpInterface>;
+
+def SPMD_AllReduceOp : SPMD_CollectiveOp<"all_reduce"> {
+  let summary = "Combines a partial value on every rank";
+  let description = [{
+    ```
+             [2] sum<tp:2>      [2]
+    rank 0   [ 1  2]       ->   [11 22]
+    rank 1   [10 20]            [11 22]
+    ```
+
+    All its tensors have one element type and one combiner.
+  }];
+}
+
+def SPMD_ReduceScatterOp : SPMD_CollectiveOp<"reduce_scatter"> {
+  let summary = "Combines a partial value, and leaves each rank a piece";
+  let description = [{
+    ```
+             [3] sum<tp:2>      [3<tp:2>]
+    rank 0   [ 1  2  3]    ->   [11 22]
+    rank 1   [10 20 30]         [33]
+    ```
+
+    All its tensors have one element type and one combiner.
+  }];
+}
+
+def SPMD_AllGatherOp : SPMD_CollectiveOp<"all_gather"> {
+  let summary = "Gives each rank the pieces of all";
+  let description = [{
+    ```
+             [3<tp:2>]      [3]
+    rank 0   [1 2]     ->   [1 2 3]
+    rank 1   [3]            [1 2 3]
+    ```
+  }];
+}
+
+def SPMD_ExchangeOp : SPMD_CollectiveOp<"exchange"> {
+  let summary = "Each rank sends each other the overlap of has and wants";
+  let description = [{
+    Turns any split into any other. It is reported as an all-to-all, or as a
+    permute when each rank has one peer.
+
+    ```
+             [2<tp:2>, 2]      [2, 2<tp:2>]
+    rank 0   [[1 2]]      ->   [[1] [3]]
+    rank 1   [[3 4]]           [[2] [4]]
+    ```
+  }];
+}
+
+#endif // SHARDC_DIALECT_SPMD_IR_SPMDOPS_TD

@@ -1,0 +1,43 @@
+shardc_tablegen(Dialect/SPMD/IR/SPMDBase.td
+  SPMDDialect.h.inc "-gen-dialect-decls -dialect=spmd"
+  SPMDDialect.cpp.inc "-gen-dialect-defs -dialect=spmd"
+  SPMDAttributes.h.inc "-gen-attrdef-decls -attrdefs-dialect=spmd"
+  SPMDAttributes.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=spmd")
+shardc_tablegen(Dialect/SPMD/IR/SPMDOps.td
+  SPMDInterfaces.h.inc "-gen-op-interface-decls"
+  SPMDInterfaces.cpp.inc "-gen-op-interface-defs"
+  SPMDOps.h.inc "-gen-op-decls"
+  SPMDOps.cpp.inc "-gen-op-defs")
+shardc_tablegen(Dialect/SPMD/Transforms/Passes.td
+  Passes.h.inc "-gen-pass-decls -name SPMD")
+
+shardc_library(ShardcLayout
+  Layout/Axis.cpp
+  Layout/DimLayout.cpp
+  Layout/Layout.cpp
+  Layout/Mesh.cpp
+  Layout/Move.cpp
+  Layout/Placement.cpp
+  LINK ShardcNNDialect)
+
+shardc_library(ShardcSPMDDialect
+  IR/Annotations.cpp
+  IR/SPMDAttributes.cpp
+  IR/SPMDOps.cpp
+  LINK ShardcLayout)
+
+shardc_library(ShardcSPMDTransforms
+  Transforms/CostModel.cpp
+  Transforms/InsertReshards.cpp
+  Transforms/Localize.cpp
+  Transforms/LocalMoves.cpp
+  Transforms/OpSplit.cpp
+  Transforms/Pipeline.cpp
+  Transforms/Propagate.cpp
+  Transforms/Propagation/ChooseCuts.cpp
+  Transforms/Propagation/FunctionPlan.cpp
+  Transforms/Propagation/SettleByCost.cpp
+  Transforms/Propagation/SpreadAxes.cpp
+  Transforms/ReshardPlanner.cpp
+  Transforms/ReshardToCollectives.cpp
+  LINK ShardcNNTransforms ShardcSPMDDialect)

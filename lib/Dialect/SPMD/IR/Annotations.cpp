@@ -1,0 +1,236 @@
+//===- Annotations.cpp - Where layouts are written in a module ------------===//
+
+#include "shardc/Dialect/SPMD/IR/Annotations.h"
+
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/SPMD/IR/SPMDOps.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace shardc;
+using namespace shardc::spmd;
+
+Mesh spmd::getMesh(Operation *op) {
+  auto mesh = nn::getModule(op)->getAttrOfType<MeshAttr>(kMeshAttrName);
+  return mesh ? Mesh{mesh.getAxes()} : Mesh();
+}
+
+static std::optional<Layout> readLayout(func::FuncOp function,
+                                        DictionaryAttr attrs, Type type) {
+  if (!attrs)
+    return std::nullopt;
+  if (auto layout = attrs.getAs<LayoutAttr>(kLayoutAttrName))
+    return layout.getValue();
+  if (auto placement = attrs.getAs<PlacementAttr>(kPlacementAttrName))
+    return getLayout(placement.getValue(), nn::getShape(type),
+                     getMesh(function));
+  return std::nullopt;
+}
+
+std::optional<Layout> spmd::getArgumentLayout(func::FuncOp function,
+                                              unsigned index) {
+  return readLayout(function, function.getArgAttrDict(index),
+                    function.getArgumentTypes()[index]);
+}
+
+std::optional<Layout> spmd::getResultLayout(func::FuncOp function,
+                                            unsigned index) {
+  return readLayout(function, function.getResultAttrDict(index),
+                    function.getResultTypes()[index]);
+}
+
+std::optional<Placements> spmd::findPlacements(DictionaryAttr attrs,
+                                               const Mesh &mesh) {
+  const Layout &layout = attrs.getAs<LayoutAttr>(kLayoutAttrName).getValue();
+  auto given = attrs.getAs<PlacementAttr>(kPlacementAttrName);
+  if (!given || getLayout(given.getValue(), layout.getShape(), mesh) != layout)
+    return findPlacements(layout, mesh);
+  Placements placements = given.getValue();
+  for (Placement &placement : placements)
+    if (placement.dim < 0)
+      placement.dim += layout.dims.size();
+  return placements;
+}
+
+ShardingAttr spmd::getSharding(Operation *op) {
+  if (auto relayout = dyn_cast<RelayoutOpInterface>(op))
+    return relayout.getSharding();
+  if (auto constrain = dyn_cast<ConstrainOp>(op)) {
+    Layouts layouts{constrain.getLayout()};
+    return ShardingAttr::get(op->getContext(), layouts, layouts);
+  }
+  if (!isa<func::ReturnOp>(op))
+    return op->getAttrOfType<ShardingAttr>(kShardingAttrName);
+
+  Layouts results;
+  for (unsigned index : llvm::seq(op->getNumOperands())) {
+    std::optional<Layout> layout =
+        getResultLayout(cast<func::FuncOp>(op->getParentOp()), index);
+    if (!layout)
+      return nullptr;
+    results.push_back(*layout);
+  }
+  return ShardingAttr::get(op->getContext(), results, {});
+}
+
+Layout spmd::getLayout(Value value) {
+  if (auto result = dyn_cast<OpResult>(value))
+    return getSharding(result.getOwner())
+        .getResults()[result.getResultNumber()];
+  auto argument = cast<BlockArgument>(value);
+  return *getArgumentLayout(
+      cast<func::FuncOp>(argument.getOwner()->getParentOp()),
+      argument.getArgNumber());
+}
+
+//===----------------------------------------------------------------------===//
+// Verification
+//===----------------------------------------------------------------------===//
+
+static bool haveShapesOf(const Layouts &layouts, TypeRange types) {
+  return llvm::equal(layouts, types, [](const Layout &layout, Type type) {
+    return nn::isSupportedTensor(type) &&
+           layout.getShape() == nn::getShape(type);
+  });
+}
+
+LogicalResult spmd::verifyPropagated(func::FuncOp function) {
+  StringLiteral advice = ": run spmd-propagate first";
+  if (!function.getBody().hasOneBlock())
+    return function.emitOpError() << "must have one block" << advice;
+  for (BlockArgument argument : function.getArguments())
+    if (!getArgumentLayout(function, argument.getArgNumber()))
+      return emitError(argument.getLoc()) << "argument has no layout" << advice;
+  for (Operation &op : function.front()) {
+    ShardingAttr sharding = getSharding(&op);
+    if (!sharding ||
+        !haveShapesOf(sharding.getOperands(), op.getOperandTypes()) ||
+        !haveShapesOf(sharding.getResults(), op.getResultTypes()))
+      return op.emitOpError() << "has no layouts that fit it" << advice;
+  }
+  return success();
+}
+
+LogicalResult spmd::verifyLayout(const Layout &layout, Type type,
+                                 const Mesh &mesh, ErrorEmitter emitError) {
+  Axes axes = layout.getSplitAxes();
+  axes.append(layout.partial.getAxes());
+  for (const Axis &axis : axes)
+    if (!mesh.contains(axis))
+      return emitError() << "has the layout " << layout.str() << ", but axis '"
+                         << axis.name << "' does not fit the mesh";
+  if (layout.partial.getCombiner() == Combiner::Avg &&
+      !isa<FloatType>(getElementTypeOrSelf(type)))
+    return emitError() << "is a partial average, which needs floats";
+  return success();
+}
+
+static LogicalResult verifyPlacements(ArrayRef<Placement> placements,
+                                      int64_t rank, const Mesh &mesh,
+                                      ErrorEmitter emitError) {
+  if (placements.size() != mesh.axes.size())
+    return emitError() << "has a placement for " << placements.size()
+                       << " mesh axes, but the mesh has " << mesh.axes.size();
+  std::optional<Combiner> combiner;
+  for (const Placement &placement : placements) {
+    if (placement.kind == Placement::Kind::Shard &&
+        (placement.dim < -rank || placement.dim >= rank))
+      return emitError() << "is sharded on dimension " << placement.dim
+                         << ", but has rank " << rank;
+    if (placement.kind != Placement::Kind::Partial)
+      continue;
+    if (combiner && combiner != placement.combiner)
+      return emitError() << "is partial under two different combiners";
+    combiner = placement.combiner;
+  }
+  return success();
+}
+
+LogicalResult spmd::verifyAnnotation(Attribute attr, Type type,
+                                     const Mesh &mesh, ErrorEmitter emitError) {
+  Shape shape = nn::getShape(type);
+  if (auto placement = dyn_cast<PlacementAttr>(attr)) {
+    if (failed(verifyPlacements(placement.getValue(), shape.size(), mesh,
+                                emitError)))
+      return failure();
+    return verifyLayout(getLayout(placement.getValue(), shape, mesh), type,
+                        mesh, emitError);
+  }
+  const Layout &layout = cast<LayoutAttr>(attr).getValue();
+  if (layout.getShape() != shape)
+    return emitError() << "has the shape " << nn::formatShape(shape)
+                       << ", but the layout " << layout.str();
+  return verifyLayout(layout, type, mesh, emitError);
+}
+
+/// Checks an attribute of an argument or of a result.
+static LogicalResult verifyBoundary(Operation *function, NamedAttribute attr,
+                                    Type type, ErrorEmitter emitError) {
+  bool isLayout =
+      attr.getName() == kLayoutAttrName && isa<LayoutAttr>(attr.getValue());
+  if (!isLayout && (attr.getName() != kPlacementAttrName ||
+                    !isa<PlacementAttr>(attr.getValue())))
+    return emitError() << "cannot have " << attr.getName() << " = "
+                       << attr.getValue();
+  if (!nn::hasKnownShape(type))
+    return emitError() << "has the type " << type
+                       << ", but only a tensor with an #nn.dims size for each "
+                          "'?' can be placed";
+
+  Mesh mesh = getMesh(function);
+  if (!isLayout || !nn::isPerRank(function))
+    return verifyAnnotation(attr.getValue(), type, mesh, emitError);
+  const Layout &layout = cast<LayoutAttr>(attr.getValue()).getValue();
+  if (failed(verifyLayout(layout, type, mesh, emitError)))
+    return failure();
+  if (layout.getLocalShape(mesh) != nn::getShape(type))
+    return emitError() << "is not a rank's part of " << layout.str();
+  return success();
+}
+
+LogicalResult SPMDDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                    unsigned index,
+                                                    NamedAttribute attr) {
+  auto function = dyn_cast<func::FuncOp>(op);
+  if (!function || function.isExternal() ||
+      index >= function.front().getNumArguments())
+    return op->emitOpError() << "cannot place its arguments";
+  return verifyBoundary(op, attr, function.getArgumentTypes()[index], [&] {
+    return emitError(function.getArgument(index).getLoc())
+           << "'" << nn::getArgumentName(function, index) << "' ";
+  });
+}
+
+LogicalResult SPMDDialect::verifyRegionResultAttribute(Operation *op, unsigned,
+                                                       unsigned index,
+                                                       NamedAttribute attr) {
+  auto function = dyn_cast<func::FuncOp>(op);
+  if (!function)
+    return op->emitOpError() << "cannot place its results";
+  return verifyBoundary(op, attr, function.getResultTypes()[index], [&] {
+    return emitError(op->getLoc())
+           << "'" << nn::getResultName(function, index) << "' ";
+  });
+}
+
+LogicalResult SPMDDialect::verifyOperationAttribute(Operation *op,
+                                                    NamedAttribute attr) {
+  if (isa<ModuleOp>(op) && attr.getName() == kMeshAttrName &&
+      isa<MeshAttr>(attr.getValue()))
+    return success();
+  auto sharding = dyn_cast<ShardingAttr>(attr.getValue());
+  if (!sharding || attr.getName() != kShardingAttrName)
+    return op->emitOpError()
+           << "cannot have " << attr.getName() << " = " << attr.getValue();
+
+  // Folding may leave the shapes stale. verifyPropagated checks those.
+  Mesh mesh = getMesh(op);
+  for (auto [layout, type] :
+       zip(llvm::concat<const Layout>(sharding.getOperands(),
+                                      sharding.getResults()),
+           llvm::concat<Type>(op->getOperandTypes(), op->getResultTypes())))
+    if (failed(verifyLayout(layout, type, mesh,
+                            [&] { return op->emitOpError(); })))
+      return failure();
+  return success();
+}

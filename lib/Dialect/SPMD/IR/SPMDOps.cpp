@@ -1,0 +1,184 @@
+//===- SPMDOps.cpp - The spmd dialect and its ops -------------------------===//
+
+#include "shardc/Dialect/SPMD/IR/SPMDOps.h"
+
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Support/AlwaysInline.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace shardc;
+using namespace shardc::spmd;
+
+#include "shardc/Dialect/SPMD/IR/SPMDDialect.cpp.inc"
+#include "shardc/Dialect/SPMD/IR/SPMDInterfaces.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "shardc/Dialect/SPMD/IR/SPMDOps.cpp.inc"
+
+void SPMDDialect::initialize() {
+  registerAttributes();
+  addInterfaces<AlwaysInline>();
+  addOperations<
+#define GET_OP_LIST
+#include "shardc/Dialect/SPMD/IR/SPMDOps.cpp.inc"
+      >();
+}
+
+/// For an op that localization removes.
+static LogicalResult verifyNotPerRank(Operation *op) {
+  if (nn::isPerRank(op))
+    return op->emitOpError("cannot be in a per-rank module");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// ConstrainOp
+//===----------------------------------------------------------------------===//
+
+LogicalResult ConstrainOp::verify() {
+  if (failed(verifyNotPerRank(*this)))
+    return failure();
+  return verifyAnnotation(getTarget(), getType(), getMesh(*this),
+                          [&] { return emitOpError("result "); });
+}
+
+Layout ConstrainOp::getLayout() {
+  if (auto layout = dyn_cast<LayoutAttr>(getTarget()))
+    return layout.getValue();
+  return spmd::getLayout(cast<PlacementAttr>(getTarget()).getValue(),
+                         nn::getShape(getType()), getMesh(*this));
+}
+
+//===----------------------------------------------------------------------===//
+// Changes of layout
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyTensor(Operation *op, Type type,
+                                  const Layout &layout) {
+  Mesh mesh = getMesh(op);
+  if (failed(
+          verifyLayout(layout, type, mesh, [&] { return op->emitOpError(); })))
+    return failure();
+  Shape shape =
+      nn::isPerRank(op) ? layout.getLocalShape(mesh) : layout.getShape();
+  if (shape != nn::getShape(type))
+    return op->emitOpError() << "has the layout " << layout.str()
+                             << ", which does not fit " << type;
+  return success();
+}
+
+static LogicalResult verifyRelayout(RelayoutOpInterface op) {
+  const Layouts &sources = op.getSharding().getOperands();
+  const Layouts &targets = op.getSharding().getResults();
+  size_t count = op->getNumOperands();
+  if (count == 0 || op->getNumResults() != count || sources.size() != count ||
+      targets.size() != count)
+    return op->emitOpError("needs a result and two layouts for each operand");
+
+  for (auto [input, output, source, target] : zip_equal(
+           op->getOperandTypes(), op->getResultTypes(), sources, targets)) {
+    if (failed(verifyTensor(op, input, source)) ||
+        failed(verifyTensor(op, output, target)))
+      return failure();
+    if (source.getShape() != target.getShape() ||
+        getElementTypeOrSelf(input) != getElementTypeOrSelf(output))
+      return op->emitOpError("cannot change a tensor's shape or element type");
+  }
+  return success();
+}
+
+static LogicalResult verifyMove(RelayoutOpInterface op, MoveKind kind) {
+  if (failed(verifyRelayout(op)))
+    return failure();
+  const Layouts &sources = op.getSharding().getOperands();
+  std::optional<Axes> group;
+  for (auto [source, target] :
+       zip_equal(sources, op.getSharding().getResults())) {
+    std::optional<Move> move = findMove(source, target);
+    if (!move || move->kind != kind)
+      return op->emitOpError()
+             << "does not turn " << source.str() << " into " << target.str();
+    if (group && group != move->group)
+      return op->emitOpError("must move all its tensors over the same axes");
+    group = move->group;
+  }
+  return success();
+}
+
+static LogicalResult verifyReduction(CollectiveOpInterface op, MoveKind kind) {
+  if (failed(verifyMove(op, kind)))
+    return failure();
+  for (auto [input, source] :
+       zip_equal(op->getOperands(), op.getSharding().getOperands()))
+    if (source.partial.getCombiner() != op.getCombiner() ||
+        getElementTypeOrSelf(input) != getElementTypeOrSelf(op->getOperand(0)))
+      return op->emitOpError("needs one combiner and one element type");
+  if (op.getCombiner() == Combiner::Avg && nn::isPerRank(op))
+    return op->emitOpError("cannot average in a per-rank module");
+  return success();
+}
+
+LogicalResult ReshardOp::verify() {
+  return failure(failed(verifyNotPerRank(*this)) ||
+                 failed(verifyRelayout(*this)));
+}
+
+LogicalResult ReshardOp::fold(FoldAdaptor,
+                              SmallVectorImpl<OpFoldResult> &results) {
+  if (getSharding().getOperands() != getSharding().getResults())
+    return failure();
+  llvm::append_range(results, getInputs());
+  return success();
+}
+
+LogicalResult NarrowOp::verify() {
+  return failure(failed(verifyNotPerRank(*this)) ||
+                 failed(verifyMove(*this, MoveKind::Narrow)));
+}
+
+LogicalResult AllReduceOp::verify() {
+  return verifyReduction(*this, MoveKind::AllReduce);
+}
+
+LogicalResult ReduceScatterOp::verify() {
+  return verifyReduction(*this, MoveKind::ReduceScatter);
+}
+
+LogicalResult AllGatherOp::verify() {
+  return verifyMove(*this, MoveKind::AllGather);
+}
+
+LogicalResult ExchangeOp::verify() {
+  return verifyMove(*this, MoveKind::Exchange);
+}
+
+ValueRange spmd::buildMove(OpBuilder &builder, Location loc, ValueRange inputs,
+                           const Layouts &sources, const Layouts &targets,
+                           const Twine &reason, const Mesh *mesh) {
+  SmallVector<Type> types;
+  for (auto [input, target] : zip_equal(inputs, targets))
+    types.push_back(nn::getTensorType(mesh ? target.getLocalShape(*mesh)
+                                           : target.getShape(),
+                                      getElementTypeOrSelf(input)));
+  auto sharding = ShardingAttr::get(builder.getContext(), sources, targets);
+  auto create = [&]<typename OpType>(OpType) -> ValueRange {
+    return OpType::create(builder, loc, types, inputs, sharding, reason.str())
+        .getOutputs();
+  };
+  switch (findMove(sources.front(), targets.front())->kind) {
+  case MoveKind::Narrow:
+    return create(NarrowOp());
+  case MoveKind::AllReduce:
+    return create(AllReduceOp());
+  case MoveKind::ReduceScatter:
+    return create(ReduceScatterOp());
+  case MoveKind::AllGather:
+    return create(AllGatherOp());
+  case MoveKind::Exchange:
+    return create(ExchangeOp());
+  }
+  llvm_unreachable("unknown kind of move");
+}

@@ -1,0 +1,34 @@
+//===- Pipeline.cpp - The spmd-partition pipeline -------------------------===//
+
+#include "shardc/Dialect/NN/Transforms/Passes.h"
+#include "shardc/Dialect/SPMD/Transforms/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace shardc;
+
+static void addCleanup(OpPassManager &pm) {
+  pm.addPass(createCanonicalizerPass());
+  pm.addPass(createCSEPass());
+}
+
+void spmd::buildPartitionPipeline(OpPassManager &pm) {
+  // The inliner would canonicalize, and so drop dead code before it is checked.
+  pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
+  pm.addPass(createSymbolDCEPass());
+  pm.addPass(nn::createVerifyProgramPass());
+  addCleanup(pm);
+  pm.addPass(createPropagatePass());
+  pm.addPass(createInsertReshardsPass());
+  pm.addPass(createReshardToCollectivesPass());
+  pm.addPass(createLocalizePass());
+  addCleanup(pm);
+}
+
+void spmd::registerPartitionPipeline() {
+  PassPipelineRegistration<>(
+      "spmd-partition",
+      "Turns a single-device program into the one that every rank runs",
+      buildPartitionPipeline);
+}

@@ -1,0 +1,154 @@
+//===- Propagate.cpp - Decides the layout of every value ------------------===//
+
+#include "Propagation/FunctionPlan.h"
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/NN/Transforms/Passes.h"
+#include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Dialect/SPMD/Transforms/Passes.h"
+
+namespace shardc::spmd {
+#define GEN_PASS_DEF_PROPAGATEPASS
+#include "shardc/Dialect/SPMD/Transforms/Passes.h.inc"
+} // namespace shardc::spmd
+
+using namespace shardc;
+using namespace shardc::spmd;
+
+namespace {
+/// A weight has one layout, in all entry points.
+struct Weight {
+  Location loc;
+  Layout layout;
+  /// False while `layout` comes from a placement, which leaves the cut to us.
+  bool isCut;
+};
+using Weights = llvm::StringMap<Weight>;
+
+struct PropagatePass : spmd::impl::PropagatePassBase<PropagatePass> {
+  void runOnOperation() override;
+};
+} // namespace
+
+static bool isWeight(func::FuncOp function, unsigned argument) {
+  return nn::getRole(function, argument) != nn::ArgumentRole::Input;
+}
+
+static LogicalResult noteWeight(Weights &weights, StringRef name,
+                                const Weight &weight) {
+  Weight &first = weights.try_emplace(name, weight).first->second;
+  if (first.layout == weight.layout) {
+    first.isCut |= weight.isCut;
+    return success();
+  }
+  InFlightDiagnostic error = emitError(weight.loc)
+                             << "weight '" << name << "' is placed as "
+                             << weight.layout.str() << " here";
+  error.attachNote(first.loc) << "and as " << first.layout.str() << " here";
+  return error;
+}
+
+/// A placement on the new value of a buffer is one on the buffer.
+static LogicalResult collectPlacedWeights(func::FuncOp function,
+                                          Weights &weights) {
+  for (unsigned i : llvm::seq(function.getNumArguments()))
+    if (auto layout = getArgumentLayout(function, i);
+        layout && isWeight(function, i) &&
+        failed(
+            noteWeight(weights, nn::getArgumentName(function, i),
+                       {function.getArgument(i).getLoc(), *layout,
+                        function.getArgAttr(i, kLayoutAttrName) != nullptr})))
+      return failure();
+  for (unsigned i : llvm::seq(function.getNumResults()))
+    if (auto layout = getResultLayout(function, i);
+        layout && nn::getUpdatedArgument(function, i) &&
+        failed(noteWeight(
+            weights, nn::getResultName(function, i),
+            {function.getLoc(), *layout,
+             function.getResultAttr(i, kLayoutAttrName) != nullptr})))
+      return failure();
+  return success();
+}
+
+static void addWeights(FunctionPlan &plan, const Weights &weights) {
+  SmallVector<std::pair<BlockArgument, Layout>> uncut;
+  for (BlockArgument argument : plan.function.getArguments()) {
+    unsigned index = argument.getArgNumber();
+    if (!isWeight(plan.function, index))
+      continue;
+    auto weight = weights.find(nn::getArgumentName(plan.function, index));
+    if (weight == weights.end())
+      continue;
+    if (weight->second.isCut)
+      plan.arguments[index] = weight->second.layout;
+    else
+      uncut.emplace_back(argument, weight->second.layout);
+  }
+  chooseCuts(plan, std::move(uncut));
+}
+
+static void writeBack(FunctionPlan &plan, Weights &weights) {
+  func::FuncOp function = plan.function;
+  MLIRContext *context = function.getContext();
+  for (Operation &op : function.front())
+    if (OpSplit *split = plan.findSplit(&op))
+      op.setAttr(kShardingAttrName,
+                 ShardingAttr::get(context, split->getOperandLayouts(),
+                                   split->getResultLayouts()));
+
+  // Setting attributes one at a time would copy all the others each time.
+  auto addLayouts = [&](SmallVector<DictionaryAttr> &attrs,
+                        ArrayRef<std::optional<Layout>> layouts) {
+    for (auto [dictionary, layout] : zip_equal(attrs, layouts)) {
+      NamedAttrList list(dictionary);
+      list.set(kLayoutAttrName, LayoutAttr::get(context, *layout));
+      dictionary = list.getDictionary(context);
+    }
+    return attrs;
+  };
+  SmallVector<DictionaryAttr> argumentAttrs, resultAttrs;
+  function.getAllArgAttrs(argumentAttrs);
+  function.getAllResultAttrs(resultAttrs);
+  function.setAllArgAttrs(addLayouts(argumentAttrs, plan.arguments));
+  function.setAllResultAttrs(addLayouts(resultAttrs, plan.results));
+
+  for (auto [index, layout] : llvm::enumerate(plan.arguments))
+    if (isWeight(function, index))
+      weights.insert_or_assign(nn::getArgumentName(function, index),
+                               Weight{function.getLoc(), *layout, true});
+}
+
+/// Inputs go first so that a weight gives way where activations use its axis.
+/// Results go last: they are reached by a reshard if need be.
+static void propagate(func::FuncOp function, Weights &weights) {
+  FunctionPlan plan(function);
+  for (auto [index, layout] : llvm::enumerate(plan.arguments))
+    if (!isWeight(function, index))
+      layout = getArgumentLayout(function, index);
+  spreadAxes(plan);
+
+  addWeights(plan, weights);
+  spreadAxes(plan);
+
+  for (auto [index, layout] : llvm::enumerate(plan.results)) {
+    std::optional<unsigned> state = nn::getUpdatedArgument(function, index);
+    layout = state ? plan.arguments[*state] : getResultLayout(function, index);
+  }
+  spreadAxes(plan);
+
+  settleByCost(plan);
+  writeBack(plan, weights);
+}
+
+void PropagatePass::runOnOperation() {
+  ModuleOp module = getOperation();
+  if (nn::isPerRank(module))
+    return;
+  if (failed(nn::verifyProgram(module)))
+    return signalPassFailure();
+  Weights weights;
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    if (failed(collectPlacedWeights(function, weights)))
+      return signalPassFailure();
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    propagate(function, weights);
+}

@@ -1,0 +1,52 @@
+//===- FunctionPlan.h - The state of propagation ----------------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_DIALECT_SPMD_TRANSFORMS_PROPAGATION_FUNCTIONPLAN_H
+#define SHARDC_LIB_DIALECT_SPMD_TRANSFORMS_PROPAGATION_FUNCTIONPLAN_H
+
+#include "../OpSplit.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace shardc::spmd {
+
+/// What has been decided so far about one entry point.
+struct FunctionPlan {
+  /// Nothing is decided. Every op must have a rule, or layouts of its own.
+  explicit FunctionPlan(func::FuncOp function);
+
+  /// Null for the return, and for ops that state their own layouts.
+  OpSplit *findSplit(Operation *op);
+
+  /// The layout that `value` is made in, unless it is an undecided argument.
+  std::optional<Layout> getOffer(Value value);
+  /// The layout that `use` takes, unless it is an undecided result.
+  std::optional<Layout> getDemand(OpOperand &use);
+  /// A layout from which every use of `value` can take its own without
+  /// communication, as finely split as possible.
+  Layout getCommonDemand(Value value);
+
+  func::FuncOp function;
+  Mesh mesh;
+  SmallVector<std::optional<Layout>> arguments;
+  SmallVector<std::optional<Layout>> results;
+
+private:
+  DenseMap<Operation *, std::unique_ptr<OpSplit>> splits;
+};
+
+/// Spreads the axes that are decided over the ops, forward and backward, until
+/// nothing changes.
+void spreadAxes(FunctionPlan &plan);
+
+/// Decides the arguments in `placed`, whose layouts so far only say which axes
+/// split which dimension.
+void chooseCuts(FunctionPlan &plan,
+                SmallVector<std::pair<BlockArgument, Layout>> placed);
+
+/// Settles every op's split by cost, and decides the rest of the arguments and
+/// results.
+void settleByCost(FunctionPlan &plan);
+
+} // namespace shardc::spmd
+
+#endif // SHARDC_LIB_DIALECT_SPMD_TRANSFORMS_PROPAGATION_FUNCTIONPLAN_H

@@ -1,0 +1,274 @@
+//===- SettleByCost.cpp - Picks the split of each op ----------------------===//
+//
+// Ops are settled in program order, so an op knows how its operands really
+// arrive, partial ones included. Of its users it knows what spreading planned.
+//
+// The candidates keep every axis of the operands that they can. Giving up a
+// split is never a way to save a collective here: that would undo what the user
+// asked for, and with small tensors it would always win.
+//
+//===----------------------------------------------------------------------===//
+
+#include "FunctionPlan.h"
+
+#include "../ReshardPlanner.h"
+#include "shardc/Dialect/NN/IR/Signature.h"
+
+using namespace shardc;
+using namespace shardc::spmd;
+
+namespace {
+struct Candidate {
+  OpSplit split;
+  /// What it may cost beyond the op's users, where we do not look.
+  double risk = 0;
+};
+
+class Settler {
+public:
+  explicit Settler(FunctionPlan &plan)
+      : plan(plan), model(nn::getSymbolRanges(plan.function)), planner(model) {}
+
+  void run();
+
+private:
+  SmallVector<Candidate> listCandidates(Operation *op, const OpSplit &planned);
+  SmallVector<OpSplit> listMerges(Operation *op, const OpSplit &planned);
+  std::optional<OpSplit> passPartials(Operation *op, OpSplit split);
+  Axes getDroppedAxes(Operation *op, const OpSplit &split);
+
+  double getCost(Operation *op, const Candidate &candidate);
+  double getSupplyCost(Value value, const Layout &demand);
+  double getCostToUsers(Value value, const Layout &offer);
+
+  Layout placeLikeUsersCan(const Layout &layout);
+  Layout placeFreeResult(unsigned index, const Layout &offer);
+  void decideBoundary();
+
+  FunctionPlan &plan;
+  CostModel model;
+  ReshardPlanner planner;
+  /// The layouts that each value has been resharded to so far.
+  DenseMap<Value, Layouts> copies;
+  /// How spreading would have split each result.
+  SmallVector<std::optional<Layout>> plannedResults;
+};
+} // namespace
+
+void Settler::run() {
+  Block &body = plan.function.front();
+  for (Value result : body.getTerminator()->getOperands())
+    plannedResults.push_back(plan.getOffer(result));
+
+  for (Operation &op : body.without_terminator()) {
+    if (OpSplit *split = plan.findSplit(&op)) {
+      SmallVector<Candidate> candidates = listCandidates(&op, *split);
+      auto costs = llvm::map_to_vector(candidates, [&](const Candidate &each) {
+        return candidates.size() == 1 ? 0 : getCost(&op, each);
+      });
+      *split = candidates[llvm::min_element(costs) - costs.begin()].split;
+    }
+    for (OpOperand &use : op.getOpOperands())
+      if (Layout demand = *plan.getDemand(use);
+          !llvm::is_contained(copies[use.get()], demand))
+        copies[use.get()].push_back(demand);
+  }
+  decideBoundary();
+}
+
+void spmd::settleByCost(FunctionPlan &plan) { Settler(plan).run(); }
+
+//===----------------------------------------------------------------------===//
+// Candidates
+//===----------------------------------------------------------------------===//
+
+/// Where the operands and the plan conflict, each gets a turn at going first.
+SmallVector<OpSplit> Settler::listMerges(Operation *op,
+                                         const OpSplit &planned) {
+  auto offers = llvm::map_to_vector(
+      op->getOperands(), [&](Value value) { return plan.getOffer(value); });
+  auto withOperands = [&](OpSplit split, size_t first) {
+    for (size_t turn : llvm::seq(offers.size()))
+      if (size_t operand = (first + turn) % offers.size(); offers[operand])
+        split.adoptOperand(operand, *offers[operand]);
+    return split;
+  };
+  auto withPlan = [&](OpSplit split) {
+    for (unsigned factor : llvm::seq(planned.getRule().factors.size()))
+      split.adoptFactor(factor, planned.getFactor(factor));
+    return split;
+  };
+
+  SmallVector<OpSplit> merges{withOperands(planned, 0)};
+  auto add = [&](const OpSplit &split) {
+    if (!llvm::is_contained(merges, split))
+      merges.push_back(split);
+  };
+  for (size_t first : llvm::seq(offers.size())) {
+    // Operands that arrive alike, as those of a long concat, need one turn.
+    if (first > 0 && offers[first] == offers[first - 1])
+      continue;
+    OpSplit split = withOperands(planned.withNothingSplit(), first);
+    add(withPlan(split));
+    add(split);
+  }
+  return merges;
+}
+
+/// `split` with its partial operands left partial, if the op is linear in
+/// exactly those. A value with another user would be combined for that anyway.
+std::optional<OpSplit> Settler::passPartials(Operation *op, OpSplit split) {
+  SmallVector<unsigned, 2> operands;
+  Partiality partial;
+  for (OpOperand &use : op->getOpOperands()) {
+    std::optional<Layout> offer = plan.getOffer(use.get());
+    if (!offer || !offer->partial)
+      continue;
+    if (!use.get().hasOneUse() || (partial && partial != offer->partial))
+      return std::nullopt;
+    operands.push_back(use.getOperandNumber());
+    partial = offer->partial;
+  }
+  for (const nn::Linearity &linearity : split.getRule().linearities)
+    if (linearity.operands == operands && split.passPartial(linearity, partial))
+      return split;
+  return std::nullopt;
+}
+
+/// The axes that split an operand, and that `split` has no place for.
+Axes Settler::getDroppedAxes(Operation *op, const OpSplit &split) {
+  Axes taken = split.getAxes(), dropped;
+  for (Value operand : op->getOperands())
+    if (std::optional<Layout> offer = plan.getOffer(operand))
+      for (const Axis &axis : offer->getSplitAxes())
+        if (!overlaps(axis, taken) && !overlaps(axis, dropped))
+          dropped.push_back(axis);
+  return dropped;
+}
+
+/// Among equal costs the earlier candidate wins.
+SmallVector<Candidate> Settler::listCandidates(Operation *op,
+                                               const OpSplit &planned) {
+  SmallVector<Candidate> candidates;
+  auto add = [&](const OpSplit &split, double risk = 0) {
+    if (split.isRecoverable())
+      candidates.push_back({split, risk});
+  };
+  for (const OpSplit &split : listMerges(op, planned)) {
+    if (std::optional<OpSplit> passing = passPartials(op, split))
+      add(*passing);
+    add(split);
+
+    // Gathered summaries grow with the group, and can outgrow the tensor.
+    if (!split.getAxes(FactorKind::Summarized).empty())
+      add(split.without(FactorKind::Summarized));
+
+    // An axis without a place can move to another factor instead of being
+    // gathered, though some later op may have to gather it after all.
+    Axes dropped = getDroppedAxes(op, split);
+    if (dropped.empty())
+      continue;
+    for (auto [index, factor] : llvm::enumerate(split.getRule().factors)) {
+      OpSplit moved = split;
+      if (factor.kind == FactorKind::Parallel && factor.size != 1 &&
+          moved.adoptFactor(index, split.getFactor(index).cutFurther(dropped)))
+        add(moved, CostModel::kLatency);
+    }
+  }
+  if (candidates.empty())
+    candidates.push_back({planned.withNothingSplit()});
+  return candidates;
+}
+
+//===----------------------------------------------------------------------===//
+// Costs
+//===----------------------------------------------------------------------===//
+
+double Settler::getCost(Operation *op, const Candidate &candidate) {
+  const OpSplit &split = candidate.split;
+  double cost = candidate.risk + model.getOpCost(op, split);
+  for (auto [operand, demand] :
+       zip_equal(op->getOperands(), split.getOperandLayouts()))
+    cost += getSupplyCost(operand, demand);
+  for (auto [result, offer] :
+       zip_equal(op->getResults(), split.getResultLayouts()))
+    cost += getCostToUsers(result, offer);
+  // Rounding must not break what is a tie on paper.
+  return std::round(cost * 1e7);
+}
+
+double Settler::getSupplyCost(Value value, const Layout &demand) {
+  std::optional<Layout> offer = plan.getOffer(value);
+  if (!offer)
+    return 0;
+  Layouts sources = copies.lookup(value);
+  sources.push_back(*offer);
+  Type type = value.getType();
+  return planner
+      .plan(sources[planner.pickSource(sources, demand, type)], demand, type)
+      .cost;
+}
+
+double Settler::getCostToUsers(Value value, const Layout &offer) {
+  Layouts demands;
+  for (OpOperand &use : value.getUses()) {
+    unsigned index = use.getOperandNumber();
+    std::optional<Layout> demand;
+    if (OpSplit *planned = plan.findSplit(use.getOwner())) {
+      OpSplit user = *planned;
+      user.adoptOperand(index, offer);
+      demand = user.getOperandLayout(index);
+    } else if (!(demand = plan.getDemand(use))) {
+      demand = placeFreeResult(index, offer);
+    }
+    if (!llvm::is_contained(demands, *demand))
+      demands.push_back(*demand);
+  }
+  double cost = 0;
+  for (const Layout &demand : demands)
+    cost += planner.plan(offer, demand, value.getType()).cost;
+  return cost;
+}
+
+//===----------------------------------------------------------------------===//
+// Arguments and results
+//===----------------------------------------------------------------------===//
+
+/// Callers exchange shards with us, so they get only plain placements.
+Layout Settler::placeLikeUsersCan(const Layout &layout) {
+  return getLayout(getNearestPlacements(layout, plan.mesh), layout.getShape(),
+                   plan.mesh);
+}
+
+/// Keeps the planned split when that is free, so that the placement of a result
+/// does not depend on which form of an op was cheaper.
+Layout Settler::placeFreeResult(unsigned index, const Layout &offer) {
+  if (const std::optional<Layout> &planned = plannedResults[index])
+    if (Layout placed = placeLikeUsersCan(*planned); placed.refines(offer))
+      return placed;
+  return placeLikeUsersCan(offer);
+}
+
+void Settler::decideBoundary() {
+  func::FuncOp function = plan.function;
+  for (auto [index, layout] : llvm::enumerate(plan.arguments)) {
+    if (layout)
+      continue;
+    layout = plan.getCommonDemand(function.getArgument(index));
+    if (nn::getRole(function, index) != nn::ArgumentRole::Input)
+      continue;
+    // A cut that no placement can say is cheaper made from a copy.
+    Layout placed = placeLikeUsersCan(*layout);
+    layout = layout->refines(placed) ? placed
+                                     : Layout::replicated(layout->getShape());
+  }
+
+  Operation *terminator = function.front().getTerminator();
+  for (auto [index, layout] : llvm::enumerate(plan.results)) {
+    if (std::optional<unsigned> state = nn::getUpdatedArgument(function, index))
+      layout = plan.arguments[*state];
+    else if (!layout)
+      layout =
+          placeFreeResult(index, *plan.getOffer(terminator->getOperand(index)));
+  }
+}
