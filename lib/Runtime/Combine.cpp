@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <type_traits>
 
@@ -39,7 +40,7 @@ struct BFloat16 {
 
   static uint16_t narrow(float value) {
     auto bits = std::bit_cast<uint32_t>(value);
-    if (value != value)
+    if (std::isnan(value))
       return bits >> 16 | 0x40;
     return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   }
@@ -66,7 +67,7 @@ struct Float16 {
     auto bits = std::bit_cast<uint32_t>(value);
     uint32_t sign = bits >> 16 & 0x8000, wide = bits & 0x7fffffff;
     auto magnitude = std::bit_cast<float>(wide);
-    if (value != value)
+    if (std::isnan(value))
       return sign | 0x7e00;
     if (magnitude >= 0x1p16f)
       return sign | 0x7c00;
@@ -104,9 +105,9 @@ template <shardrt_combiner Combiner, typename T>
 static T apply(T lhs, T rhs) {
   using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
   if constexpr (Combiner == SHARDRT_MAX)
-    return lhs > rhs || lhs != lhs ? lhs : rhs;
+    return lhs > rhs || std::isnan(lhs) ? lhs : rhs;
   else if constexpr (Combiner == SHARDRT_MIN)
-    return lhs < rhs || lhs != lhs ? lhs : rhs;
+    return lhs < rhs || std::isnan(lhs) ? lhs : rhs;
   else if constexpr (Combiner == SHARDRT_PROD)
     return T(Wrapping(lhs) * Wrapping(rhs));
   else

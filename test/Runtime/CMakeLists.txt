@@ -36,9 +36,12 @@ set_source_files_properties(ShardRunTest.cpp
 target_link_libraries(RuntimeTests PRIVATE RuntimeTestSupport ShardrtCore)
 gtest_discover_tests(RuntimeTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 
-add_executable(RuntimeAllocationTest AllocationTest.cpp)
-target_link_libraries(RuntimeAllocationTest PRIVATE RuntimeTestSupport)
-gtest_discover_tests(RuntimeAllocationTest PROPERTIES TIMEOUT 120)
+# ThreadSanitizer does not let a program replace operator new.
+if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+  add_executable(RuntimeAllocationTest AllocationTest.cpp)
+  target_link_libraries(RuntimeAllocationTest PRIVATE RuntimeTestSupport)
+  gtest_discover_tests(RuntimeAllocationTest PROPERTIES TIMEOUT 120)
+endif()
 
 add_test(NAME Library.IsFitToEmbed
   COMMAND ${CMAKE_COMMAND} -DLIBRARY=$<TARGET_FILE:shardrt>

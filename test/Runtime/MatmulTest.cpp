@@ -4,6 +4,7 @@
 #include "ProgramBuilder.h"
 
 #include <cmath>
+#include <thread>
 
 using namespace shardc;
 using namespace shardc::test;
@@ -101,4 +102,21 @@ TYPED_TEST(MatmulTest, TakesAnyShapeAndOrientation) {
           expectProduct<TypeParam>(
               {m, k, bool(flags & 1), flags & 4},
               {k, n, bool(flags & 2), flags & 4, /*repeatsOuter=*/true});
+}
+
+TYPED_TEST(MatmulTest, LeavesNoThreadPoolBehind) {
+  // A library's pool for rank 0 would belong to this thread, and so outlive the
+  // instance. Ranks that have just ended may still be listed, and are ignored.
+  auto countOthers = [] {
+    int count = 0;
+    for (const auto &task :
+         std::filesystem::directory_iterator("/proc/self/task"))
+      count += readFile(task.path() / "comm") == readFile("/proc/self/comm");
+    return count;
+  };
+  // A sanitizer starts a thread of its own along with the first.
+  std::thread([] {}).join();
+  int before = countOthers();
+  expectProduct<TypeParam>({128, 128, false, 0}, {128, 128, false, 0});
+  EXPECT_LE(countOthers(), before);
 }
