@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from shardc._aliasing import check_unshared
 from shardc._errors import Error
 from shardc._interface import Interface
 from shardc._placement import AxisPlacement
@@ -46,7 +47,10 @@ class Program:
         inputs = arguments.flatten(args, kwargs)
         for path, tensor in zip(arguments.tensors, inputs, strict=True):
             check_readable(tensor, f"argument '{path}'")
-        self._check_mutated_inputs(inputs)
+        for index in self._interface.mutated_inputs:
+            check_unshared(
+                arguments.tensors[index], dict(zip(arguments.tensors, inputs, strict=True))
+            )
         with self._turn():
             try:
                 outputs = self._instance.run(self._entry, inputs)
@@ -129,17 +133,6 @@ class Program:
         self._instance.check_process()
         return self._lock
 
-    def _check_mutated_inputs(self, inputs: Sequence[Tensor]) -> None:
-        """The model was traced with separate tensors, so it would miss a write through an alias."""
-        paths = self._interface.arguments.tensors
-        for mutated in self._interface.mutated_inputs:
-            for index, tensor in enumerate(inputs):
-                if index != mutated and _may_overlap(tensor, inputs[mutated]):
-                    raise Error(
-                        f"the model writes to argument '{paths[mutated]}', which therefore "
-                        f"cannot share memory with '{paths[index]}'"
-                    )
-
     def _with_argument_names(self, message: str) -> str:
         """The runtime knows the inputs as arg0, arg1 and so on."""
         paths = zip(self._entry.inputs, self._interface.arguments.tensors, strict=True)
@@ -176,11 +169,3 @@ def _weights_path(program_path: Path) -> Path:
 
 def _are_equal(a: Tensor, b: Tensor) -> bool:
     return a.is_set_to(b) or torch.allclose(a.cpu(), b.cpu(), rtol=0, atol=0, equal_nan=True)
-
-
-def _may_overlap(a: Tensor, b: Tensor) -> bool:
-    def end(x: Tensor) -> int:
-        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-        return x.data_ptr() + (last + 1) * x.itemsize
-
-    return bool(a.numel() and b.numel()) and a.data_ptr() < end(b) and b.data_ptr() < end(a)

@@ -138,7 +138,7 @@ def test_writes_to_an_argument_reach_the_caller():
     assert_same(program(cache, x), function(expected, x))
     assert_same(cache, expected)
     assert len(program.result_placements) == 1
-    with pytest.raises(shardc.Error, match=r"writes to argument 'cache'.*memory with 'x'"):
+    with pytest.raises(shardc.Error, match=r"writes to 'cache'.*memory with 'x'"):
         program(cache, cache[0])
 
 

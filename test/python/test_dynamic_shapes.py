@@ -64,7 +64,7 @@ def test_derived_and_shared_sizes():
     def function(pairs, longer):
         return pairs.view(-1, 2).sum(1) + longer[1:]
 
-    n = Dim("n", min=2, max=6)
+    n = Dim("n", max=6)
     program = shardc.compile(
         function,
         (randn(8), randn(5)),
@@ -72,7 +72,7 @@ def test_derived_and_shared_sizes():
         in_placements=[Shard(0), Shard(0)],
         dynamic_shapes={"pairs": [2 * n], "longer": [n + 1]},
     )
-    for size in (2, 5, 6):
+    for size in (1, 5, 6):
         args = randn(2 * size), randn(size + 1)
         assert_same(program(*args), function(*args))
     with pytest.raises(shardc.Error, match="longer"):
@@ -112,6 +112,15 @@ def test_size_one_is_refused_where_the_trace_is_wrong_for_it(function):
     assert_right_for(program, function, [2, 9])
     with pytest.raises(shardc.Error):
         program(randn(1, 6))
+
+
+def test_size_one_is_checked_at_every_value_of_the_other_sizes():
+    def function(x):
+        return x + 1 if x.shape[0] == 1 and x.shape[1] > 7 else x - 1
+
+    sizes = ({0: ROWS, 1: Dim("columns", min=2, max=9)},)
+    with pytest.warns(UserWarning, match="when rows is 1"):
+        shardc.compile(function, (randn(4, 6),), Mesh(x=1), dynamic_shapes=sizes)
 
 
 def test_a_branch_on_a_size_narrows_the_range():

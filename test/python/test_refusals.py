@@ -44,6 +44,11 @@ def test_one_error_lists_every_unsupported_op_with_its_line():
         (lambda x: x[x > 0], [randn(3)], "depends on a tensor's values"),
         (lambda x: x * x.sum().item(), [randn(3)], "depends on a tensor's values"),
         (lambda x: x if x.sum() > 0 else -x, [randn(3)], "torch.export cannot capture"),
+        (
+            lambda x: torch.cond(x[0] > 0, lambda: -x, lambda: x * 2),
+            [randn(3)],
+            "cond: not supported",
+        ),
         (lambda x: x @ x, [randn(2, 3)], "torch.export cannot capture"),
         (lambda x: x.byte() + 1, [randn(3)], "aten._to_copy: torch.uint8 is not a supported dtype"),
         (lambda z: -z, [randn(3).cfloat()], "argument 'z': torch.complex64 is not a supported"),

@@ -140,6 +140,14 @@ def test_assignments_that_a_program_cannot_follow_are_refused():
         shardc.compile(model, (randn(2),), PAIR)
 
 
+def test_writing_to_a_buffer_that_has_a_view_is_refused():
+    model = RunningSum()
+    model.register_buffer("head", model.total[:2])
+    model.register_forward_hook(lambda model, args, results: model.head + 1)
+    with pytest.raises(shardc.Error, match="cannot capture"):
+        shardc.compile(model, (randn(5),), PAIR)
+
+
 def test_names_are_only_text(tmp_path):
     name, source_file = "%0 {é}[1]", 'a"b\\c\n.py'
     model = nn.Sequential()

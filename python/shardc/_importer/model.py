@@ -58,7 +58,7 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
     shapes = list(map(shape_to_trace, invocation.inputs, dynamic_dims))
     captured = capture(invocation, shapes, dynamic_dims)
     symbols = Symbols(captured.program, invocation.arguments.tensors, dynamic_dims)
-    admit_small_sizes(invocation, captured, symbols)
+    admit_small_sizes(invocation, dynamic_dims, captured, symbols)
 
     entry = _EntryPoint(captured, symbols)
     for input in zip(

@@ -5,9 +5,8 @@ Export takes every dynamic size to be at least 2, and keeps no record of where t
 and admit those at which the model computes the same thing.
 """
 
-import itertools
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -19,57 +18,76 @@ from torch.utils import _pytree as pytree
 from shardc._errors import Error, Unsupported
 from shardc._importer.capture import Capture, Invocation, capture
 from shardc._importer.symbols import Symbols
+from shardc._mlir.sizes import canonical
 
 aten = torch.ops.aten
 
-# Ops whose result is told by their operand, and their own shape and dtype.
+# Ops that keep the elements and their order.
 _RESHAPES = (aten.alias, aten.clone, aten.view, aten.unsqueeze, aten.squeeze)
+# Ops whose other arguments say no more than their result's type does.
 _CONVERSIONS = (aten.expand, aten._to_copy)
 
 
-def admit_small_sizes(invocation: Invocation, general: Capture, symbols: Symbols) -> None:
+def admit_small_sizes(
+    invocation: Invocation,
+    dynamic_dims: Sequence[Mapping[int, Any]],
+    general: Capture,
+    symbols: Symbols,
+) -> None:
     """Lowers the start of each of `symbols.ranges` as far as is declared and right."""
-    # The values to try with another symbol's small ones: the example, and those admitted so far.
-    samples = {symbol: [example] for symbol, example in symbols.example.items()}
-    for symbol, traced in symbols.ranges.items():
-        for size in reversed(range(symbols.declared_min[symbol], traced.start)):
-            cases = itertools.product(*{**samples, symbol: [size]}.values())
-            sizes = (dict(zip(samples, case, strict=True)) for case in cases)
-            if not all(_is_right_at(case, invocation, general, symbols) for case in sizes):
+    traced = dict(symbols.ranges)
+
+    def is_right_at(fixed: Mapping[sympy.Symbol, int]) -> bool:
+        """Whether `general` is what the model computes with these fixed, and the others free."""
+        shapes = [[_substitute(size, fixed) for size in shape] for shape in symbols.input_shapes]
+        examples = [[_substitute(size, symbols.example) for size in shape] for shape in shapes]
+        free_dims = [
+            {dim: spec for dim, spec in dims.items() if not isinstance(shape[dim], int)}
+            for shape, dims in zip(shapes, dynamic_dims, strict=True)
+        ]
+        try:
+            special = capture(invocation, examples, free_dims)
+            its_symbols = Symbols(special.program, invocation.arguments.tensors, free_dims)
+            numbers: dict[Hashable, int] = {}
+            expected = _Numbering(its_symbols, fixed, numbers).summarize(special)
+            return (
+                its_symbols.ranges == {s: r for s, r in traced.items() if s not in fixed}
+                and _Numbering(symbols, fixed, numbers).summarize(general) == expected
+            )
+        except (Error, Unsupported):
+            return False
+
+    # The symbols' small sizes that are admitted so far, in all combinations.
+    admitted: list[dict[sympy.Symbol, int]] = [{}]
+    for symbol, values in traced.items():
+        others = list(admitted)
+        for size in reversed(range(symbols.declared_min[symbol], values.start)):
+            cases = [{**fixed, symbol: size} for fixed in others]
+            if not all(map(is_right_at, cases)):
                 warnings.warn(
                     f"the model computes something else when {symbol} is {size}, so the program "
                     f"takes {symbol} from {size + 1}; give its Dim that min to say so",
                     stacklevel=4,
                 )
                 break
-            samples[symbol].append(size)
-            symbols.ranges[symbol] = range(size, traced.stop)
+            admitted += cases
+            symbols.ranges[symbol] = range(size, values.stop)
 
 
-def _is_right_at(
-    sizes: Mapping[sympy.Symbol, int], invocation: Invocation, general: Capture, symbols: Symbols
-) -> bool:
-    numbering = _Numbering(symbols, sizes)
-    shapes = [[numbering.evaluate(size) for size in shape] for shape in symbols.input_shapes]
-    try:
-        return numbering.summarize(general) == numbering.summarize(capture(invocation, shapes))
-    except (Error, Unsupported):
-        return False
+def _substitute(number: Any, values: Mapping[sympy.Symbol, int]) -> Any:
+    if not isinstance(number, sympy.Expr):
+        return number
+    value = canonical(number.subs(values))
+    return float(value) if isinstance(value, sympy.Float) else value
 
 
 class _Numbering:
-    """Gives nodes of any graph the same number if they compute the same thing at `sizes`."""
+    """Numbers a graph's values. With the same `numbers`, equal computations get equal ones."""
 
-    def __init__(self, symbols: Symbols, sizes: Mapping[sympy.Symbol, int]) -> None:
-        self._symbols, self._sizes = symbols, sizes
-        self._numbers: dict[Hashable, int] = {}
-
-    def evaluate(self, number: Any) -> Any:
-        number = self._symbols.translate(number)
-        if not isinstance(number, sympy.Basic):
-            return number
-        value = number.subs(self._sizes)
-        return int(value) if value.is_Integer else float(value) if value.is_Float else value
+    def __init__(
+        self, symbols: Symbols, fixed: Mapping[sympy.Symbol, int], numbers: dict[Hashable, int]
+    ) -> None:
+        self._symbols, self._fixed, self._numbers = symbols, fixed, numbers
 
     def summarize(self, captured: Capture) -> object:
         program = captured.program
@@ -81,7 +99,7 @@ class _Numbering:
             if node.op == "output":
                 break
             if isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool | int | float):
-                keys[node] = self.evaluate(value)
+                keys[node] = self._evaluate(value)
             elif node.op != "placeholder":
                 keys[node] = self._number_op(node, keys)
             elif (spec := specs[node.name]).kind == InputKind.CONSTANT_TENSOR:
@@ -109,9 +127,12 @@ class _Numbering:
         data = tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
         return self._number(data), self._type_of(tensor)
 
+    def _evaluate(self, number: object) -> Any:
+        return _substitute(self._symbols.translate(number), self._fixed)
+
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def _type_of(self, value: object) -> Hashable:
         fakes = filter(torch.is_tensor, pytree.tree_leaves(value))
-        return tuple((tuple(map(self.evaluate, fake.shape)), fake.dtype) for fake in fakes)
+        return tuple((tuple(map(self._evaluate, fake.shape)), fake.dtype) for fake in fakes)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import fx
 from torch.fx import traceback
 from torch.overrides import TorchFunctionMode
@@ -49,6 +50,8 @@ class _LineRecorder(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # Inside `torch.cond`, say. It has no frames.
+            return func(*args, **(kwargs or {}))
         source = current_line()
         with traceback.annotate({_KEY: (source.file, source.line)}):
             return func(*args, **(kwargs or {}))

@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
@@ -45,7 +45,7 @@ class Symbols:
         self.input_shapes: list[Shape] = [tuple(map(self.translate, x.shape)) for x in inputs]
         if shape_env is not None:
             for guard in shape_env.guards:
-                self._prove(shape_env.simplify(guard.expr).xreplace(self._renamed))
+                self._prove(shape_env.replace(guard.expr).xreplace(self._renamed))
 
     def translate(self, value: object) -> Any:
         """A number of the graph's as a Python number, or else an expression in our symbols."""
@@ -65,7 +65,7 @@ class Symbols:
         return TensorType(map(self.translate, fake.shape), fake.dtype)
 
     def _declare(
-        self, program: ExportedProgram, size: torch.SymInt, path: str, dim: int, spec: object
+        self, program: ExportedProgram, size: torch.SymInt, path: str, dim: int, spec: Any
     ) -> None:
         shape_env: Any = size.node.shape_env
         for theirs in size.node.expr.free_symbols - self._renamed.keys():
@@ -77,10 +77,14 @@ class Symbols:
                     f"dimension {dim} of '{path}' is dynamic and needs an upper bound, "
                     'as in Dim("batch", max=8)'
                 )
-            name = getattr(getattr(spec, "root", spec), "__name__", f"{path}_dim{dim}")
+            root = getattr(spec, "root", spec)
+            is_named = isinstance(root, Dim)
+            name, lowest = (
+                (root.__name__, root.min) if is_named else (f"{path}_dim{dim}", declared.lower)
+            )
             symbol = self._renamed[theirs] = self._new_symbol(name)
             self.ranges[symbol] = range(max(traced.lower, declared.lower, 1), upper + 1)
-            self.declared_min[symbol] = max(int(declared.lower), 1)
+            self.declared_min[symbol] = max(int(lowest), 1)
             self.example[symbol] = int(shape_env.backed_var_to_val[theirs])
 
     def _new_symbol(self, name: str) -> sympy.Symbol:

@@ -2,7 +2,7 @@
 
 import torch
 
-from shardc._importer.call import Call, Operand
+from shardc._importer.call import Call, Operand, widen
 from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
@@ -21,9 +21,12 @@ def div(
     if rounding_mode is None:
         return arith.div(x, y)
     if x.dtype.is_floating_point:
-        if rounding_mode == "trunc":
-            return arith.apply("math.trunc", arith.div(x, y))
-        return _floor_divide_floats(x, y)
+        if rounding_mode == "floor":
+            return _floor_divide_floats(x, y)
+        quotient = arith.div(x, y)
+        if isinstance(divisor, Value) and divisor.rank:  # PyTorch then rounds before it truncates.
+            quotient = widen(arith.cast(quotient, call.result.dtype))
+        return arith.apply("math.trunc", quotient)
     quotient, rest = _divide_integers(x, y, divisor)
     if rounding_mode == "trunc":
         return quotient
