@@ -7,5 +7,7 @@ endif()
 add_subdirectory(Support)
 add_subdirectory(Dialect/NN)
 add_subdirectory(Dialect/SPMD)
+add_subdirectory(Dialect/Exec)
+add_subdirectory(Codegen)
 
 shardc_library(ShardcRegistration Registration.cpp LINK ShardcSPMDDialect)

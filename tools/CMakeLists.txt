@@ -1,4 +1,5 @@
 add_subdirectory(shard-run)
 if(SHARDC_BUILD_COMPILER)
+  add_subdirectory(shard-compile)
   add_subdirectory(shard-opt)
 endif()

@@ -1,2 +1,2 @@
 shardc_executable(shard-opt shard-opt.cpp
-  LINK ShardcRegistration ShardcSPMDTransforms)
+  LINK ShardcCodegenPasses ShardcRegistration ShardcSPMDTransforms)

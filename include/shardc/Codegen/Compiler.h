@@ -1,0 +1,38 @@
+//===- Compiler.h - From a model's text to a .shard file --------*- C++ -*-===//
+
+#ifndef SHARDC_CODEGEN_COMPILER_H
+#define SHARDC_CODEGEN_COMPILER_H
+
+#include "llvm/Support/MemoryBufferRef.h"
+#include "llvm/Support/raw_ostream.h"
+
+#include <optional>
+#include <string>
+
+namespace shardc::codegen {
+
+struct CompileOptions {
+  enum class Output {
+    /// The .shard file.
+    Program,
+    /// Only the kernels, as optimized LLVM IR or as assembly.
+    LLVMIR,
+    Assembly,
+  };
+
+  std::string target = "cpu";
+  /// LLVM's name for an x86-64 or AArch64 processor. Empty for the host.
+  std::string cpu;
+  Output output = Output::Program;
+};
+
+/// Compiles a single-device module, or the one that a .shard file was compiled
+/// from. A null must follow `input`, as it does any MemoryBuffer. Returns the
+/// output, or else says on `errors` why there is none.
+std::optional<std::string> compile(llvm::MemoryBufferRef input,
+                                   const CompileOptions &options,
+                                   llvm::raw_ostream &errors);
+
+} // namespace shardc::codegen
+
+#endif // SHARDC_CODEGEN_COMPILER_H

@@ -1,0 +1,120 @@
+//===- Passes.td - From a per-rank program to steps --------*- tablegen -*-===//
+
+#ifndef SHARDC_CODEGEN_PASSES_TD
+#define SHARDC_CODEGEN_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+//===----------------------------------------------------------------------===//
+// For every target, in the order in which they run
+//===----------------------------------------------------------------------===//
+
+def CheckInputPass : Pass<"exec-check-input", "::mlir::func::FuncOp"> {
+  let summary = "Reports all that code generation cannot compile";
+  let description = [{
+    The later passes take for granted what this one checks: there are only
+    primitives, elementwise ops, dense constants and collectives, on tensors of
+    supported types and of a size that memory could hold.
+  }];
+}
+
+def LowerContractionsPass
+    : Pass<"exec-lower-contractions", "::mlir::func::FuncOp"> {
+  let summary = "Turns contractions into library matmuls";
+  let description = [{
+    Transposes, slices, reshapes and broadcasts of an operand become strides, as
+    do transposes of the result. A tensor is copied only if strides cannot
+    express it. `f16` and `bf16` are widened to `f32`.
+
+    What a library would not do well, or at all, becomes a product and a
+    reduction: integers, outer products and batches of dot products.
+
+    Records the function's `exec.flops`.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+  let statistics = [
+    Statistic<"numCopies", "copies", "Tensors that strides could not express">,
+  ];
+}
+
+def FusePass : Pass<"exec-fuse", "::mlir::func::FuncOp"> {
+  let summary = "Groups all that is not yet a step into fusions";
+  let description = [{
+    First picks the *stages*, the values that are worth storing. Every other
+    value is computed inside the stages that use it. Then joins each stage to
+    the fusions of those that it reads row by row.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+  let statistics = [Statistic<"numFusions", "fusions", "Fusions made">];
+}
+
+def TieBuffersPass : Pass<"exec-tie-buffers", "::mlir::func::FuncOp"> {
+  let summary = "Decides which results overwrite an operand, and adds copies";
+  let description = [{
+    A scatter always works in place, on a copy if its input is still needed or
+    may not be written. An all-reduce works in place if its input dies there,
+    and so does an elementwise update of a buffer or of state.
+
+    Afterwards each result of the function can be written straight to where it
+    belongs. One that could not, such as an argument or a repeated value, has
+    been replaced by a copy.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+  let statistics = [Statistic<"numCopies", "copies", "Copies added">];
+}
+
+def OutlineKernelsPass : Pass<"exec-outline-kernels", "::mlir::ModuleOp"> {
+  let summary = "Makes one kernel of each distinct fusion";
+  let description = [{
+    Kernels are functions on tensors in a nested module `@kernels`, and each
+    fusion becomes an `exec.launch`.
+  }];
+  let statistics = [Statistic<"numKernels", "kernels", "Distinct kernels">];
+}
+
+def PlanMemoryPass : Pass<"exec-plan-memory", "::mlir::func::FuncOp"> {
+  let summary = "Gives an address to every result of a step";
+  let description = [{
+    What the function returns is written to its output, or to the weight that it
+    updates. The rest shares an arena, in which a tensor takes its largest size
+    from the step that writes it to the last that reads it.
+
+    Runs after the kernels are lowered, since they may ask for scratch memory.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// For CPUs
+//===----------------------------------------------------------------------===//
+
+def LowerToLoopsPass : Pass<"cpu-lower-to-loops", "::mlir::ModuleOp"> {
+  let summary = "Turns kernels into scalar loops that LLVM can vectorize";
+  let description = [{
+    A kernel loops over its rows, and makes as few passes over each as its
+    reductions allow. Loops are split until no index needs a division, and cut
+    where the pieces of a concat meet.
+
+    The launches get the `sizes` and the scratch results that the loops need.
+  }];
+  let dependentDialects = ["::mlir::memref::MemRefDialect",
+                           "::mlir::scf::SCFDialect"];
+}
+
+def ExpandMathPass : Pass<"cpu-expand-math", "::mlir::ModuleOp"> {
+  let summary = "Replaces the scalar ops that LLVM would not compile well";
+  let description = [{
+    `exp`, `tanh` and `erf` on `f32` become polynomials, which vectorize. The
+    functions that LLVM lacks become calls of libm. Conversions of `bf16`, and
+    of `f16` on a CPU that has none, become integer arithmetic, since LLVM would
+    call a support library that a host need not have.
+  }];
+  let options = [
+    Option<"nativeF16", "native-f16", "bool", "true",
+           "Whether the CPU converts between f16 and f32">,
+  ];
+  let dependentDialects = ["::mlir::arith::ArithDialect",
+                           "::mlir::func::FuncDialect"];
+}
+
+#endif // SHARDC_CODEGEN_PASSES_TD

@@ -1,0 +1,69 @@
+//===- ExecBase.td - The exec dialect and its attributes ---*- tablegen -*-===//
+
+#ifndef SHARDC_DIALECT_EXEC_IR_EXECBASE_TD
+#define SHARDC_DIALECT_EXEC_IR_EXECBASE_TD
+
+include "shardc/Dialect/Exec/IR/ExecEnums.td"
+include "shardc/Dialect/NN/IR/NNBase.td"
+
+def Exec_Dialect : Dialect {
+  let name = "exec";
+  let cppNamespace = "::shardc::exec";
+  let summary = "The steps that a rank executes";
+  let description = [{
+    Code generation ends with each entry point as a list of *steps*: kernel
+    launches, library matmuls and collectives. Between them only constants and
+    reshapes remain, and a reshape is another name for the same memory.
+
+    Steps keep taking and giving tensors, so that data flow stays in plain
+    sight. Attributes say where those tensors live:
+
+    | On | Attribute | Meaning |
+    |---|---|---|
+    | step, kernel | `exec.tied = array<i64: 0, -1>` | for each result, the operand that it overwrites, or -1 |
+    | step | `exec.addresses = [#exec.address<arena 256>]` | where each result is written |
+    | kernel | `exec.rows = #nn.size<4>` | the `rows` of the fusion that it came from |
+    | entry point | `exec.arena_bytes = 4096` | the scratch memory that a call needs |
+    | entry point | `exec.flops = 512` | twice the multiply-adds of its contractions |
+  }];
+  let dependentDialects = ["::shardc::nn::NNDialect"];
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+}
+
+def Exec_ViewAttr : AttrDef<Exec_Dialect, "View"> {
+  let mnemonic = "view";
+  let summary = "A stack of matrices inside a dense tensor";
+  let description = [{
+    Element `[b, i, j]` of `<[12, 8, 64] strides [64, 2304, 1] offset 768>` is
+    element `768 + 64 * b + 2304 * i + j` of the tensor, counted in row-major
+    order. Either the rows or the columns are contiguous.
+  }];
+  let parameters = (ins NN_OwnedArrayParameter<"Size">:$shape,
+                        NN_OwnedArrayParameter<"Size">:$strides,
+                        AttrParameter<"Size", "", "const Size &">:$offset);
+  let assemblyFormat = [{
+    `<` `[` $shape `]` `strides` ` ` `[` $strides `]` `offset` $offset `>`
+  }];
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    ::llvm::ArrayRef<Size> getBatch() const { return getShape().drop_back(2); }
+    const Size &getNumRows() const { return getShape().end()[-2]; }
+    const Size &getNumColumns() const { return getShape().back(); }
+    /// Whether a column is contiguous, rather than a row.
+    bool isTransposed() const { return getStrides().back() != 1; }
+  }];
+}
+
+def Exec_AddressAttr : AttrDef<Exec_Dialect, "Address"> {
+  let mnemonic = "address";
+  let summary = "Where a tensor lives";
+  let description = [{
+    `<argument 2>` and `<result 0>` are the memory of those of the entry point.
+    `<arena 256>` is 256 bytes into the rank's scratch memory.
+  }];
+  let parameters = (ins EnumParameter<Exec_Space>:$space, "uint64_t":$position);
+  let assemblyFormat = "`<` $space $position `>`";
+}
+
+#endif // SHARDC_DIALECT_EXEC_IR_EXECBASE_TD

@@ -1,0 +1,121 @@
+//===- ExecOps.td - The ops of the exec dialect ------------*- tablegen -*-===//
+
+#ifndef SHARDC_DIALECT_EXEC_IR_EXECOPS_TD
+#define SHARDC_DIALECT_EXEC_IR_EXECOPS_TD
+
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+include "shardc/Dialect/Exec/IR/ExecBase.td"
+
+class Exec_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Exec_Dialect, mnemonic, traits # [Pure]>;
+
+def Exec_MatmulOp : Exec_Op<"matmul", [SameOperandsAndResultElementType]> {
+  let summary = "A batch of matrix products that a library computes";
+  let description = [{
+    The views have the shapes `[batch..., m, k]`, `[batch..., k, n]` and
+    `[batch..., m, n]`. That of the result covers it, and has contiguous rows.
+
+    ```mlir
+    // x times the transpose of w
+    %y = exec.matmul %x <[4, 8] strides [8, 1] offset 0>,
+                     %w <[8, 16] strides [1, 8] offset 0>
+                     into <[4, 16] strides [16, 1] offset 0>
+        : tensor<4x8xf32>, tensor<16x8xf32> -> tensor<4x16xf32>
+    ```
+  }];
+  defvar tensor = NN_TensorOf<[F32, F64], "f32 or f64">;
+  let arguments = (ins tensor:$lhs, tensor:$rhs, Exec_ViewAttr:$lhs_view,
+                       Exec_ViewAttr:$rhs_view, Exec_ViewAttr:$result_view);
+  let results = (outs tensor:$result);
+  let assemblyFormat = [{
+    $lhs $lhs_view `,` $rhs $rhs_view `into` $result_view attr-dict
+    `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
+def Exec_FusionOp : Exec_Op<"fusion", [IsolatedFromAbove, SingleBlock]> {
+  let summary = "Ops that run as one kernel";
+  let description = [{
+    The body computes the results from its arguments, which are the operands.
+
+    Three kinds of value in it are *stages*, which are computed once and stored:
+    those that it yields, and the results of `nn.reduce` and of `exec.keep`. An
+    element of any other value is computed wherever it is needed.
+
+    Every stage is seen as `rows` equal runs of elements, and a row of a stage
+    depends only on the same row of other stages. So rows may be computed one
+    after another, while they are in cache, or side by side.
+
+    ```mlir
+    // y = e / sum(e), where e = exp(x)
+    %y = exec.fusion %x rows <4> : (tensor<4x8xf32>) -> tensor<4x8xf32> {
+    ^bb0(%arg: tensor<4x8xf32>):
+      %0 = math.exp %arg : tensor<4x8xf32>
+      %e = exec.keep %0 : tensor<4x8xf32>
+      %1 = nn.reduce sum %e dims = [1] : tensor<4x8xf32> -> tensor<4xf32>
+      %2 = nn.broadcast %1 dims = [0] : tensor<4xf32> -> tensor<4x8xf32>
+      %3 = arith.divf %e, %2 : tensor<4x8xf32>
+      exec.yield %3 : tensor<4x8xf32>
+    }
+    ```
+
+    A scan, a scatter, or a reduction that does not give one value for each row
+    is the only stage of its fusion.
+  }];
+  let arguments = (ins Variadic<NN_Tensor>:$inputs, NN_SizeAttr:$rows);
+  let results = (outs Variadic<NN_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $inputs `rows` $rows attr-dict `:` functional-type($inputs, $results) $region
+  }];
+  let hasRegionVerifier = 1;
+}
+
+def Exec_KeepOp : Exec_Op<"keep", [AllTypesMatch<["input", "result"]>]> {
+  let summary = "Makes a value a stage of its fusion";
+  let description = [{
+    The result is the input, but is not computed again for each of its uses.
+  }];
+  let arguments = (ins NN_Tensor:$input);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
+def Exec_YieldOp : Exec_Op<"yield", [Terminator, HasParent<"FusionOp">]> {
+  let summary = "Gives the results of a fusion";
+  let arguments = (ins Variadic<NN_Tensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+def Exec_LaunchOp
+    : Exec_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs a kernel";
+  let description = [{
+    `failures` has the message for each `nn.check_index` in the kernel. It is
+    kept here so that kernels that differ in nothing else are one.
+
+    Once the kernel is lowered to loops, it receives a buffer for each operand
+    and result, and an integer for each of `failures` and of `sizes`. Results
+    that nothing uses are its scratch memory.
+
+    ```mlir
+    %y = exec.launch @kernels::@gather_0(%table, %ids)
+        failures ["model.py:7: no such token"] sizes [#nn.size<length>]
+        : (tensor<50x8xf32>, tensor<?xi64, #nn.dims<length>>)
+        -> tensor<?x8xf32, #nn.dims<length>>
+    ```
+  }];
+  let arguments = (ins SymbolRefAttr:$kernel, Variadic<NN_Tensor>:$inputs,
+      DefaultValuedAttr<StrArrayAttr, "{}">:$failures,
+      DefaultValuedAttr<TypedArrayAttrBase<NN_SizeAttr, "sizes">, "{}">:$sizes);
+  let results = (outs Variadic<NN_Tensor>:$results);
+  let assemblyFormat = [{
+    $kernel `(` $inputs `)` (`failures` $failures^)? (`sizes` $sizes^)?
+    attr-dict `:` functional-type($inputs, $results)
+  }];
+}
+
+#endif // SHARDC_DIALECT_EXEC_IR_EXECOPS_TD

@@ -1,0 +1,174 @@
+//===- ExpandMath.cpp - Scalar ops that LLVM would not compile well -------===//
+
+#include "shardc/Codegen/Passes.h"
+
+#include "mlir/Conversion/MathToLibm/MathToLibm.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Transforms/Passes.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Math/Transforms/Passes.h"
+#include "mlir/Transforms/GreedyPatternRewriteDriver.h"
+
+namespace shardc::codegen {
+#define GEN_PASS_DEF_EXPANDMATHPASS
+#include "shardc/Codegen/Passes.h.inc"
+} // namespace shardc::codegen
+
+using namespace mlir;
+using namespace shardc;
+using namespace shardc::codegen;
+
+//===----------------------------------------------------------------------===//
+// f16 without the CPU's help
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// Arithmetic on the 32 bits of a float.
+struct BitBuilder : ImplicitLocOpBuilder {
+  explicit BitBuilder(Operation *op) : ImplicitLocOpBuilder(op->getLoc(), op) {}
+
+  Value bits(uint32_t value) {
+    return arith::ConstantOp::create(*this, getI32IntegerAttr(value));
+  }
+  template <typename Op>
+  Value apply(Value lhs, uint32_t rhs) {
+    return Op::create(*this, lhs, bits(rhs));
+  }
+  /// Applies a float op to the floats that have these bits.
+  template <typename Op>
+  Value applyToFloats(Value lhs, uint32_t rhs) {
+    lhs = cast(lhs, getF32Type());
+    return cast(Op::create(*this, lhs, cast(bits(rhs), getF32Type())),
+                getI32Type());
+  }
+  Value cast(Value value, Type type) {
+    return arith::BitcastOp::create(*this, type, value);
+  }
+  Value selectIfBelow(Value value, uint32_t limit, Value ifSo, Value ifNot) {
+    Value isBelow = arith::CmpIOp::create(*this, arith::CmpIPredicate::ult,
+                                          value, bits(limit));
+    return arith::SelectOp::create(*this, isBelow, ifSo, ifNot);
+  }
+};
+} // namespace
+
+/// The bits of the `f32` that is 2 to the power of `exponent`.
+static constexpr uint32_t powerOfTwo(int exponent) {
+  return (exponent + 127) << 23;
+}
+static constexpr uint32_t kInfinity = powerOfTwo(128);
+static constexpr uint32_t kHalfInfinity = 0x7c00;
+static constexpr uint32_t kHalfNaN = 0x7e00;
+/// How many more bits of mantissa `f32` has, and how much larger its bias is.
+static constexpr uint32_t kExtraBits = 13;
+static constexpr int kExtraBias = 127 - 15;
+
+static Value extendHalf(BitBuilder &builder, Value half) {
+  Value bits = arith::ExtUIOp::create(builder, builder.getI32Type(),
+                                      builder.cast(half, builder.getI16Type()));
+  Value magnitude = builder.apply<arith::AndIOp>(bits, 0x7fff);
+  Value aligned = builder.apply<arith::ShLIOp>(magnitude, kExtraBits);
+  // Multiplying, unlike adding to the exponent, is right for denormals too.
+  Value finite =
+      builder.applyToFloats<arith::MulFOp>(aligned, powerOfTwo(kExtraBias));
+  Value special = builder.apply<arith::OrIOp>(aligned, kInfinity);
+  Value result =
+      builder.selectIfBelow(magnitude, kHalfInfinity, finite, special);
+  Value sign = builder.apply<arith::AndIOp>(bits, 0x8000);
+  sign = builder.apply<arith::ShLIOp>(sign, 16);
+  return builder.cast(arith::OrIOp::create(builder, result, sign),
+                      builder.getF32Type());
+}
+
+static Value truncateToHalf(BitBuilder &builder, Value single) {
+  Value bits = builder.cast(single, builder.getI32Type());
+  Value magnitude = builder.apply<arith::AndIOp>(bits, 0x7fffffff);
+
+  // Adding 1/2 rounds to multiples of 2^-24, which the denormals are.
+  Value denormal =
+      builder.applyToFloats<arith::AddFOp>(magnitude, powerOfTwo(-1));
+  denormal = builder.apply<arith::SubIOp>(denormal, powerOfTwo(-1));
+
+  // Adds just under half a unit, or exactly half if that makes the result even.
+  Value odd = builder.apply<arith::ShRUIOp>(magnitude, kExtraBits);
+  odd = builder.apply<arith::AndIOp>(odd, 1);
+  Value normal = builder.apply<arith::AddIOp>(
+      arith::AddIOp::create(builder, magnitude, odd),
+      (1 << (kExtraBits - 1)) - 1 - (kExtraBias << 23));
+  normal = builder.apply<arith::ShRUIOp>(normal, kExtraBits);
+
+  Value result =
+      builder.selectIfBelow(magnitude, powerOfTwo(-14), denormal, normal);
+  result = builder.selectIfBelow(magnitude, powerOfTwo(16), result,
+                                 builder.bits(kHalfInfinity));
+  result = builder.selectIfBelow(magnitude, kInfinity + 1, result,
+                                 builder.bits(kHalfNaN));
+  Value sign = builder.apply<arith::ShRUIOp>(bits, 16);
+  sign = builder.apply<arith::AndIOp>(sign, 0x8000);
+  result = arith::TruncIOp::create(builder, builder.getI16Type(),
+                                   arith::OrIOp::create(builder, result, sign));
+  return builder.cast(result, builder.getF16Type());
+}
+
+static void expandHalfConversion(Operation *op) {
+  if (!isa<arith::ExtFOp, arith::TruncFOp>(op))
+    return;
+  Value input = op->getOperand(0), result = op->getResult(0);
+  BitBuilder builder(op);
+  if (input.getType().isF16() && result.getType().isF32())
+    result.replaceAllUsesWith(extendHalf(builder, input));
+  else if (input.getType().isF32() && result.getType().isF16())
+    result.replaceAllUsesWith(truncateToHalf(builder, input));
+}
+
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+/// Upstream's other approximations go wrong, as sin does for large arguments
+/// and log for denormals.
+static bool hasGoodApproximation(StringRef name) {
+  return llvm::is_contained({math::ExpOp::getOperationName(),
+                             math::TanhOp::getOperationName(),
+                             math::ErfOp::getOperationName()},
+                            name);
+}
+
+/// LLVM has no intrinsic for these. It calls libm for the others by itself.
+static bool needsLibm(Operation *op) {
+  return isa<math::AcoshOp, math::AsinhOp, math::AtanhOp, math::CbrtOp,
+             math::ErfOp, math::ErfcOp, math::ExpM1Op, math::Log1pOp>(op);
+}
+
+namespace {
+struct ExpandMathPass : codegen::impl::ExpandMathPassBase<ExpandMathPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (!nativeF16)
+      module.walk(expandHalfConversion);
+
+    RewritePatternSet expansions(&getContext());
+    populateMathPolynomialApproximationPatterns(expansions,
+                                                hasGoodApproximation);
+    arith::populateExpandBFloat16Patterns(expansions);
+    arith::populateCeilFloorDivExpandOpsPatterns(expansions);
+    if (failed(applyPatternsGreedily(module, std::move(expansions))))
+      return signalPassFailure();
+
+    SmallVector<Operation *> calls;
+    module.walk([&](Operation *op) {
+      if (needsLibm(op))
+        calls.push_back(op);
+    });
+    RewritePatternSet libm(&getContext());
+    populateMathToLibmConversionPatterns(libm);
+    if (failed(
+            applyOpPatternsGreedily(calls, std::move(libm),
+                                    GreedyRewriteConfig().setStrictness(
+                                        GreedyRewriteStrictness::ExistingOps))))
+      signalPassFailure();
+  }
+};
+} // namespace

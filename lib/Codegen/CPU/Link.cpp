@@ -1,0 +1,54 @@
+//===- Link.cpp - Kernels as a shared object ------------------------------===//
+
+#include "Link.h"
+
+#include "lld/Common/Driver.h"
+#include "llvm/ADT/ScopeExit.h"
+#include "llvm/ADT/SmallString.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+LLD_HAS_DRIVER(elf)
+
+using namespace llvm;
+
+static Error runLinker(std::initializer_list<const char *> arguments) {
+  SmallVector<const char *> command = {"ld.lld", "-shared", "--threads=1"};
+  command.append(arguments);
+  std::string messages;
+  raw_string_ostream stream(messages);
+  if (lld::lldMain(command, stream, stream, {{lld::Gnu, &lld::elf::link}})
+          .retCode != 0)
+    return createStringError("cannot link the kernels: " + messages);
+  return Error::success();
+}
+
+Expected<std::string> shardc::codegen::linkSharedObject(StringRef object) {
+  SmallString<128> folder;
+  if (std::error_code error = sys::fs::createUniqueDirectory("shardc", folder))
+    return createStringError("cannot create a temporary folder: " +
+                             error.message());
+  scope_exit cleanUp([&] { (void)sys::fs::remove_directories(folder); });
+  std::string input = (folder + "/kernels.o").str();
+  std::string libm = (folder + "/libm.so").str();
+  std::string output = (folder + "/kernels.so").str();
+
+  if (Error error = writeToOutput(input, [&](raw_ostream &stream) {
+        stream << object;
+        return Error::success();
+      }))
+    return error;
+  // A linker records a dependency only on a library that it has read. Any of
+  // the right architecture and name will do, so the kernels stand in for libm.
+  if (Error error =
+          runLinker({"-soname=libm.so.6", input.c_str(), "-o", libm.c_str()}))
+    return error;
+  if (Error error = runLinker({"-z", "now", "-z", "noexecstack", input.c_str(),
+                               libm.c_str(), "-o", output.c_str()}))
+    return error;
+
+  ErrorOr<std::unique_ptr<MemoryBuffer>> linked = MemoryBuffer::getFile(output);
+  if (!linked)
+    return createFileError(output, linked.getError());
+  return (*linked)->getBuffer().str();
+}

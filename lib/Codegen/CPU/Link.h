@@ -1,0 +1,17 @@
+//===- Link.h - Kernels as a shared object ----------------------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_CODEGEN_CPU_LINK_H
+#define SHARDC_LIB_CODEGEN_CPU_LINK_H
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/Support/Error.h"
+
+namespace shardc::codegen {
+
+/// Links an ELF object into a shared one that needs only the loading host's
+/// libm, and through it libc. Neither need exist here, for that architecture.
+llvm::Expected<std::string> linkSharedObject(llvm::StringRef object);
+
+} // namespace shardc::codegen
+
+#endif // SHARDC_LIB_CODEGEN_CPU_LINK_H

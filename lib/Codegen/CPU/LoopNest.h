@@ -1,0 +1,42 @@
+//===- LoopNest.h - Loops whose innermost one vectorizes --------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_CODEGEN_CPU_LOOPNEST_H
+#define SHARDC_LIB_CODEGEN_CPU_LOOPNEST_H
+
+#include "../ElementEmitter.h"
+
+namespace shardc::codegen {
+
+/// Loops that compute some elements at each point, and hand them to a body.
+///
+/// LLVM vectorizes a loop only if it has no branch, and its addresses no
+/// division. So the loops that are emitted are finer than those asked for: each
+/// is split by the factors that its views divide by, and cut where one piece of
+/// a concat ends. They visit the same points in the same order.
+struct LoopNest {
+  /// Receives the value of each of `elements`, and `positions` in terms of the
+  /// loops as they are. It may be called for several loops.
+  using Body = function_ref<void(ValueRange values, ArrayRef<Index> positions)>;
+
+  /// The innermost loop of a nest with an `afterRun` stops this often.
+  static constexpr int64_t kRunLength = 2048;
+
+  /// Adds a loop inside the others, unless `extent` is 1. Returns its index.
+  Index addLoop(IndexSpace &space, const Size &extent);
+
+  void emit(KernelBuilder &builder, Body body,
+            function_ref<void()> afterRun = nullptr) const;
+
+  SmallVector<Variable> loops;
+  /// Neither of these may depend on the loops by way of a quotient.
+  SmallVector<Element> elements;
+  SmallVector<Index> positions;
+};
+
+/// Emits one loop as it is, and calls `body` inside it.
+void emitLoop(KernelBuilder &builder, const Size &extent,
+              function_ref<void(const Index &)> body);
+
+} // namespace shardc::codegen
+
+#endif // SHARDC_LIB_CODEGEN_CPU_LOOPNEST_H

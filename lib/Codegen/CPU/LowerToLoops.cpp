@@ -1,0 +1,333 @@
+//===- LowerToLoops.cpp - Kernels as scalar loops -------------------------===//
+
+#include "../RowPasses.h"
+#include "../ScalarOps.h"
+#include "LoopNest.h"
+
+#include "shardc/Codegen/Passes.h"
+#include "shardc/Dialect/Exec/IR/ExecOps.h"
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/NN/IR/TensorBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/TypeUtilities.h"
+
+namespace shardc::codegen {
+#define GEN_PASS_DEF_LOWERTOLOOPSPASS
+#include "shardc/Codegen/Passes.h.inc"
+} // namespace shardc::codegen
+
+using namespace shardc;
+using namespace shardc::codegen;
+
+/// Beyond this many terms, adding them one by one in `f32` loses too much.
+static constexpr int64_t kMaxSequentialTerms = 64;
+
+namespace {
+/// Running combinations of elements.
+class Accumulator {
+public:
+  enum class Order { Any, AsGiven };
+
+  Accumulator(KernelBuilder &builder, nn::Combiner combiner, Type type,
+              const Size &count, Order order)
+      : builder(builder), combiner(combiner), order(order),
+        storage(builder.addScratch(count, type)) {}
+
+  void reset(const Index &slot = {}) {
+    TypedAttr identity = nn::getIdentity(combiner, storage.elementType);
+    builder.store(buildScalar(builder, identity), storage, slot);
+  }
+
+  Value get(const Index &slot = {}) { return builder.load(storage, slot); }
+
+  /// Returns the new combination.
+  Value add(Value element, const Index &slot = {}) {
+    element = convertFloat(builder, element, storage.elementType);
+    Value next = nn::buildCombination(builder, builder.getLoc(), combiner,
+                                      get(slot), element);
+    // This alone lets LLVM keep a sum in the lanes of a vector.
+    if (auto sum = next.getDefiningOp<arith::AddFOp>();
+        sum && order == Order::Any)
+      sum.setFastmath(arith::FastMathFlags::reassoc);
+    builder.store(next, storage, slot);
+    return next;
+  }
+
+private:
+  KernelBuilder &builder;
+  nn::Combiner combiner;
+  Order order;
+  Storage storage;
+};
+} // namespace
+
+/// Whether a combination of up to `terms` elements should be kept in `f64`.
+static bool needsWideTotal(KernelBuilder &builder, nn::Combiner combiner,
+                           Value input, const Size &terms, int64_t limit) {
+  return combiner == nn::Combiner::Sum &&
+         getRegisterType(input.getType()).isF32() &&
+         builder.space.getUpperBound(terms) > limit;
+}
+
+//===----------------------------------------------------------------------===//
+// Row by row
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// Emits one pass over one row.
+class RowPassEmitter {
+public:
+  RowPassEmitter(KernelBuilder &builder, const RowPass &pass, const Index &row);
+  void emit();
+
+private:
+  struct Target {
+    Value value;
+    SmallVector<Storage, 1> storages;
+    /// For a reduction. A long sum goes on in `total` after each run.
+    std::optional<Accumulator> partial, total;
+  };
+
+  void store(const Target &target, Value value, const Index &position) {
+    for (const Storage &storage : target.storages)
+      builder.store(value, storage, position);
+  }
+
+  KernelBuilder &builder;
+  Index row;
+  LoopNest nest;
+  std::vector<Target> targets;
+};
+} // namespace
+
+RowPassEmitter::RowPassEmitter(KernelBuilder &builder, const RowPass &pass,
+                               const Index &row)
+    : builder(builder), row(row) {
+  Index position = row * pass.length + nest.addLoop(builder.space, pass.length);
+  nest.positions = {position};
+  for (const Stage &stage : pass.stages) {
+    Target &target = targets.emplace_back(Target{stage.value, {}, {}, {}});
+    nn::ReduceOp reduction = stage.getReduction();
+    nest.elements.push_back(
+        {reduction ? reduction.getInput() : stage.value, position});
+
+    for (unsigned result : stage.results)
+      target.storages.push_back(builder.getResult(result));
+    if (stage.results.empty()) {
+      Size length = reduction ? 1 : pass.length;
+      target.storages = {
+          builder.addScratch(length, getElementTypeOrSelf(stage.value))};
+      target.storages.front().origin = row * length;
+    }
+    if (!reduction)
+      continue;
+    nn::Combiner combiner = reduction.getCombiner();
+    target.partial.emplace(builder, combiner,
+                           getRegisterType(stage.value.getType()), 1,
+                           Accumulator::Order::Any);
+    if (needsWideTotal(builder, combiner, stage.value, pass.length,
+                       LoopNest::kRunLength))
+      target.total.emplace(builder, combiner, builder.getF64Type(), 1,
+                           Accumulator::Order::AsGiven);
+  }
+}
+
+void RowPassEmitter::emit() {
+  bool hasTotals = false;
+  for (Target &target : targets) {
+    if (target.partial)
+      target.partial->reset();
+    if (target.total)
+      target.total->reset();
+    hasTotals |= target.total.has_value();
+  }
+
+  auto body = [&](ValueRange values, ArrayRef<Index> positions) {
+    for (auto [target, value] : llvm::zip_equal(targets, values)) {
+      if (target.partial)
+        target.partial->add(value);
+      else
+        store(target, value, positions.front());
+    }
+  };
+  auto addRunToTotals = [&] {
+    for (Target &target : targets) {
+      if (!target.total)
+        continue;
+      target.total->add(target.partial->get());
+      target.partial->reset();
+    }
+  };
+  nest.emit(builder, body,
+            hasTotals ? function_ref<void()>(addRunToTotals) : nullptr);
+
+  for (Target &target : targets) {
+    if (target.partial)
+      store(target, (target.total ? target.total : target.partial)->get(), row);
+    if (!builder.findStorage(target.value))
+      builder.setStorage(target.value, target.storages.front());
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Lone stages
+//===----------------------------------------------------------------------===//
+
+/// Reduces or scans `input` along `dims`. It is read in the order of memory,
+/// with an accumulator for each column, so that the columns fill the lanes.
+static void emitColumns(KernelBuilder &builder, nn::Combiner combiner,
+                        Value input, ArrayRef<int64_t> dims, bool isScan) {
+  // Neighbouring dimensions of one kind act as one. The kinds alternate, and
+  // the first is not combined.
+  Shape extents = {1};
+  for (auto [dim, size] : llvm::enumerate(nn::getShape(input))) {
+    if (llvm::is_contained(dims, int64_t(dim)) != (extents.size() % 2 == 0))
+      extents.push_back(1);
+    extents.back() *= size;
+  }
+  Size terms = 1, columns = 1;
+  for (auto [level, extent] : llvm::drop_begin(llvm::enumerate(extents)))
+    (level % 2 ? terms : columns) *= extent;
+
+  Type type =
+      needsWideTotal(builder, combiner, input, terms, kMaxSequentialTerms)
+          ? builder.getF64Type()
+          : getRegisterType(input.getType());
+  Accumulator accumulator(builder, combiner, type, columns,
+                          isScan ? Accumulator::Order::AsGiven
+                                 : Accumulator::Order::Any);
+  const Storage &result = builder.getResult(0);
+  emitLoop(builder, extents.front(), [&](const Index &block) {
+    LoopNest nest;
+    Index position = block, column;
+    for (auto [level, extent] : llvm::drop_begin(llvm::enumerate(extents))) {
+      Index index = nest.addLoop(builder.space, extent);
+      position = position * extent + index;
+      if (level % 2 == 0)
+        column = column * extent + index;
+    }
+    nest.elements = {{input, position}};
+    nest.positions = {column, position};
+
+    emitLoop(builder, columns, [&](const Index &at) { accumulator.reset(at); });
+    nest.emit(builder, [&](ValueRange values, ArrayRef<Index> positions) {
+      Value running = accumulator.add(values.front(), positions[0]);
+      if (isScan)
+        builder.store(running, result, positions[1]);
+    });
+    if (!isScan)
+      emitLoop(builder, columns, [&](const Index &at) {
+        builder.store(accumulator.get(at), result, block * columns + at);
+      });
+  });
+}
+
+/// The result is tied to the input, so only the updates are left to write.
+static void emitScatter(KernelBuilder &builder, nn::ScatterOp op) {
+  Shape shape = nn::getShape(op.getUpdates());
+  if (multiplyAll(shape) == 0)
+    return;
+  LoopNest nest;
+  Index position;
+  for (const Size &size : shape)
+    position = position * size + nest.addLoop(builder.space, size);
+  for (OpOperand &use : op->getOpOperands()) {
+    Index read = getOperandPosition(builder.space, use, position);
+    if (isOverwritten(use))
+      nest.positions = {read};
+    else
+      nest.elements.push_back({use.get(), read});
+  }
+
+  const Storage &result = builder.getResult(0);
+  nest.emit(builder, [&](ValueRange values, ArrayRef<Index> positions) {
+    auto [offset, isInRange] = applyIndices(builder, op, values.drop_back());
+    auto guarded = scf::IfOp::create(builder, isInRange);
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(guarded.thenBlock());
+    Index target = positions.front() + offset;
+    Value update = values.back();
+    if (std::optional<nn::Combiner> combiner = op.getCombiner())
+      update = nn::buildCombination(builder, builder.getLoc(), *combiner,
+                                    builder.load(result, target), update);
+    builder.store(update, result, target);
+  });
+}
+
+static void emitLoneStage(KernelBuilder &builder, Operation *op) {
+  if (auto reduce = dyn_cast<nn::ReduceOp>(op))
+    return emitColumns(builder, reduce.getCombiner(), reduce.getInput(),
+                       reduce.getDims(), /*isScan=*/false);
+  if (auto scan = dyn_cast<nn::ScanOp>(op))
+    return emitColumns(builder, scan.getCombiner(), scan.getInput(),
+                       int64_t(scan.getDim()), /*isScan=*/true);
+  emitScatter(builder, cast<nn::ScatterOp>(op));
+}
+
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+static void passExtraArguments(exec::LaunchOp launch,
+                               const KernelBuilder &lowered) {
+  IRRewriter rewriter(launch);
+  SmallVector<Type> types(launch.getResultTypes());
+  llvm::append_range(types, lowered.getScratchTypes());
+  auto extended = exec::LaunchOp::create(
+      rewriter, launch.getLoc(), types, launch.getKernel(), launch.getInputs(),
+      launch.getFailures(), rewriter.getArrayAttr(lowered.getSizes()));
+  extended->setDiscardableAttrs(launch->getDiscardableAttrDictionary());
+  rewriter.replaceOp(launch,
+                     extended.getResults().take_front(launch.getNumResults()));
+}
+
+static LogicalResult lowerKernel(func::FuncOp kernel, const Size &rows,
+                                 ArrayRef<exec::LaunchOp> launches,
+                                 const SymbolRanges &ranges) {
+  FailureOr<SmallVector<RowPass>> passes = planRowPasses(kernel, rows);
+  if (failed(passes))
+    return failure();
+  Operation *lone = getLoneStage(kernel, rows);
+  if (isa_and_present<nn::ScatterOp>(lone) && !exec::getTiedOperand(kernel, 0))
+    return lone->emitOpError("must work in place; tie the buffers first");
+
+  KernelBuilder builder(kernel, ranges);
+  if (lone)
+    emitLoneStage(builder, lone);
+  else
+    emitLoop(builder, rows, [&](const Index &row) {
+      for (const RowPass &pass : *passes)
+        RowPassEmitter(builder, pass, row).emit();
+    });
+  builder.finish();
+  kernel.erase();
+  for (exec::LaunchOp launch : launches)
+    passExtraArguments(launch, builder);
+  return success();
+}
+
+namespace {
+struct LowerToLoopsPass
+    : codegen::impl::LowerToLoopsPassBase<LowerToLoopsPass> {
+  void runOnOperation() override {
+    ModuleOp kernels = exec::getKernelModule(getOperation());
+    if (!kernels)
+      return;
+    DenseMap<StringAttr, SmallVector<exec::LaunchOp>> launches;
+    getOperation().walk([&](exec::LaunchOp launch) {
+      launches[launch.getKernel().getLeafReference()].push_back(launch);
+    });
+
+    SymbolRanges ranges = nn::getSymbolRanges(getOperation());
+    for (auto kernel : llvm::to_vector(kernels.getOps<func::FuncOp>())) {
+      auto rows = kernel->getAttrOfType<nn::SizeAttr>(exec::kRowsAttrName);
+      if (rows && failed(lowerKernel(kernel, rows.getValue(),
+                                     launches[kernel.getNameAttr()], ranges)))
+        return signalPassFailure();
+    }
+  }
+};
+} // namespace

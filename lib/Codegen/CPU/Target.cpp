@@ -1,0 +1,179 @@
+//===- Target.cpp - Machine code for a CPU --------------------------------===//
+
+#include "Target.h"
+
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/IR/IRBuilder.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Passes/PassBuilder.h"
+#include "llvm/Support/TargetSelect.h"
+#include "llvm/Target/TargetMachine.h"
+#include "llvm/TargetParser/Host.h"
+#include "llvm/TargetParser/SubtargetFeature.h"
+
+using namespace shardc::codegen;
+
+//===----------------------------------------------------------------------===//
+// Choosing the processor
+//===----------------------------------------------------------------------===//
+
+static void initializeBackends() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+}
+
+static std::string getHostFeatures() {
+  llvm::SubtargetFeatures features;
+  for (const auto &feature : llvm::sys::getHostCPUFeatures())
+    features.AddFeature(feature.getKey(), feature.getValue());
+  return features.getString();
+}
+
+/// Null if the architecture has no 64-bit processor of that name.
+static std::unique_ptr<llvm::TargetMachine>
+createMachine(StringRef architecture, StringRef cpu, StringRef features) {
+  llvm::Triple triple(architecture, "unknown", "linux", "gnu");
+  std::string error;
+  const llvm::Target *target =
+      llvm::TargetRegistry::lookupTarget(triple, error);
+  if (!target || !std::unique_ptr<llvm::MCSubtargetInfo>(
+                      target->createMCSubtargetInfo(triple, "", ""))
+                      ->isCPUStringValid(cpu))
+    return nullptr;
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  std::unique_ptr<llvm::TargetMachine> machine(target->createTargetMachine(
+      triple, cpu, features, options, llvm::Reloc::PIC_));
+  if (triple.isX86() && !machine->getMCSubtargetInfo()->checkFeatures("+64bit"))
+    return nullptr;
+  return machine;
+}
+
+llvm::Expected<CPUTarget> CPUTarget::get(StringRef name) {
+  initializeBackends();
+  llvm::Triple host(llvm::sys::getProcessTriple());
+  CPUTarget target;
+  if (name.empty() || name == "native") {
+    name = llvm::sys::getHostCPUName();
+    target.machine = createMachine(host.getArchName(), name, getHostFeatures());
+  }
+  for (StringRef architecture :
+       {host.getArchName(), StringRef("x86_64"), StringRef("aarch64")})
+    if (!target.machine)
+      target.machine = createMachine(architecture, name, "");
+  if (!target.machine)
+    return llvm::createStringError(
+        "unknown CPU '" + name +
+        "'; give LLVM's name for an x86-64 or AArch64 processor, such as "
+        "x86-64-v3, znver4 or neoverse-n1");
+  return target;
+}
+
+std::string CPUTarget::getArchitecture() const {
+  return machine->getTargetTriple().getArchName().str();
+}
+
+std::vector<std::string> CPUTarget::getFeatures() const {
+  std::vector<std::string> names;
+  for (const llvm::SubtargetFeatureKV &feature :
+       machine->getMCSubtargetInfo()->getEnabledProcessorFeatures())
+    names.emplace_back(feature.Key);
+  return names;
+}
+
+bool CPUTarget::hasNativeF16() const {
+  return !machine->getTargetTriple().isX86() ||
+         machine->getMCSubtargetInfo()->checkFeatures("+f16c");
+}
+
+//===----------------------------------------------------------------------===//
+// Compiling
+//===----------------------------------------------------------------------===//
+
+/// Gives the name of `body` to a function that unpacks its arguments. The two
+/// stay apart, since `noalias` says most on arguments.
+static void exportKernel(llvm::Function &body) {
+  llvm::IRBuilder<> builder(body.getContext());
+  llvm::Type *pointer = builder.getPtrTy();
+  auto *entry = llvm::Function::Create(
+      llvm::FunctionType::get(builder.getVoidTy(), {pointer, pointer, pointer},
+                              /*isVarArg=*/false),
+      llvm::Function::ExternalLinkage, "", body.getParent());
+  entry->takeName(&body);
+  body.setName(entry->getName() + ".body");
+  body.setLinkage(llvm::Function::InternalLinkage);
+  body.addFnAttr(llvm::Attribute::NoInline);
+  body.addFnAttr(llvm::Attribute::NoUnwind);
+  // LLVM would leave half of an AVX-512 register unused.
+  body.addFnAttr("prefer-vector-width", "512");
+
+  builder.SetInsertPoint(
+      llvm::BasicBlock::Create(body.getContext(), "", entry));
+  llvm::Value *buffers = entry->getArg(0), *scalars = entry->getArg(1);
+  SmallVector<llvm::Value *> arguments = {/*status=*/entry->getArg(2)};
+  for (llvm::Argument &parameter : llvm::drop_begin(body.args())) {
+    llvm::Type *type = parameter.getType();
+    llvm::Value *&next = type == pointer ? buffers : scalars;
+    arguments.push_back(builder.CreateLoad(type, next));
+    next = builder.CreateConstInBoundsGEP1_32(type, next, 1);
+  }
+  builder.CreateCall(&body, arguments);
+  builder.CreateRetVoid();
+}
+
+static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraphs;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PipelineTuningOptions tuning;
+  tuning.SLPVectorization = true;
+  llvm::PassBuilder passes(&machine, tuning);
+  passes.registerModuleAnalyses(modules);
+  passes.registerCGSCCAnalyses(callGraphs);
+  passes.registerFunctionAnalyses(functions);
+  passes.registerLoopAnalyses(loops);
+  passes.crossRegisterProxies(loops, functions, callGraphs, modules);
+  passes.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3)
+      .run(module, modules);
+}
+
+llvm::Expected<std::string> CPUTarget::compile(ModuleOp kernels,
+                                               Output output) const {
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> module =
+      translateModuleToLLVMIR(kernels, context, "kernels");
+  if (!module)
+    return llvm::createStringError("cannot translate the kernels to LLVM IR");
+  module->setTargetTriple(machine->getTargetTriple());
+  module->setDataLayout(machine->createDataLayout());
+  for (llvm::Function *function :
+       llvm::to_vector(llvm::make_pointer_range(*module)))
+    if (!function->isDeclaration())
+      exportKernel(*function);
+  optimize(*module, *machine);
+
+  SmallString<0> bytes;
+  llvm::raw_svector_ostream stream(bytes);
+  if (output == Output::LLVMIR) {
+    stream << *module;
+    return std::string(bytes);
+  }
+  llvm::legacy::PassManager backend;
+  if (machine->addPassesToEmitFile(backend, stream, nullptr,
+                                   output == Output::Object
+                                       ? llvm::CodeGenFileType::ObjectFile
+                                       : llvm::CodeGenFileType::AssemblyFile))
+    return llvm::createStringError("LLVM cannot emit code for this CPU");
+  backend.run(*module);
+  return std::string(bytes);
+}

@@ -1,0 +1,143 @@
+//===- LowerContractions.cpp - Contractions to library matmuls ------------===//
+
+#include "MatmulPlan.h"
+
+#include "shardc/Codegen/Passes.h"
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/NN/IR/Subscripts.h"
+#include "shardc/Dialect/NN/IR/TensorBuilder.h"
+
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+namespace shardc::codegen {
+#define GEN_PASS_DEF_LOWERCONTRACTIONSPASS
+#include "shardc/Codegen/Passes.h.inc"
+} // namespace shardc::codegen
+
+using namespace shardc;
+using namespace shardc::codegen;
+
+namespace {
+/// All the letters of a contraction: the result's, then the contracted ones.
+struct LoopSpace {
+  explicit LoopSpace(nn::ContractOp op)
+      : subscripts(op.getSubscripts()), letters(subscripts.result),
+        shape(nn::getShape(op.getResult())) {
+    for (auto [letter, size] :
+         llvm::zip_equal(subscripts.operands[0], nn::getShape(op.getLhs()))) {
+      if (subscripts.result.contains(letter))
+        continue;
+      contractedDims.push_back(letters.size());
+      letters += letter;
+      shape.push_back(size);
+    }
+  }
+
+  nn::Subscripts subscripts;
+  std::string letters;
+  Shape shape;
+  SmallVector<int64_t> contractedDims;
+};
+} // namespace
+
+/// On rank 0, with each symbol at its upper bound.
+static Size countFlops(const LoopSpace &loops, const SymbolRanges &ranges) {
+  return 2 * multiplyAll(loops.shape).substitute([&](StringRef name) {
+    return name.starts_with(nn::kRankSymbolPrefix) ? 0
+                                                   : ranges.lookup(name).max;
+  });
+}
+
+static bool suitsLibrary(nn::ContractOp op, const LoopSpace &loops) {
+  bool contracts = false, reusesOperand = false;
+  for (auto [letter, size] : llvm::zip_equal(loops.letters, loops.shape)) {
+    if (size == 0)
+      return false;
+    if (size == 1)
+      continue;
+    contracts |= !loops.subscripts.result.contains(letter);
+    reusesOperand |= !loops.subscripts.operands[0].contains(letter) ||
+                     !loops.subscripts.operands[1].contains(letter);
+  }
+  return contracts && reusesOperand && isa<FloatType>(getElementTypeOrSelf(op));
+}
+
+static Value transpose(nn::TensorBuilder &builder, Value input,
+                       ArrayRef<int64_t> dims) {
+  if (llvm::is_sorted(dims))
+    return input;
+  Type type = nn::getTensorType(applyPermutation(nn::getShape(input), dims),
+                                getElementTypeOrSelf(input));
+  return nn::TransposeOp::create(builder, type, input, dims);
+}
+
+static void lowerToProducts(nn::ContractOp op, const LoopSpace &loops) {
+  nn::TensorBuilder builder(op.getLoc(), op);
+  auto spread = [&](unsigned operand) {
+    StringRef letters = loops.subscripts.operands[operand];
+    SmallVector<int64_t> order, dims;
+    for (auto [dim, letter] : llvm::enumerate(loops.letters)) {
+      if (!letters.contains(letter))
+        continue;
+      order.push_back(letters.find(letter));
+      dims.push_back(dim);
+    }
+    Value wide = builder.widen(op->getOperand(operand));
+    return builder.broadcast(transpose(builder, wide, order), dims,
+                             loops.shape);
+  };
+  Value lhs = spread(0), rhs = spread(1);
+  Value sums = builder.reduce(nn::Combiner::Sum, builder.mul(lhs, rhs),
+                              loops.contractedDims);
+  op.replaceAllUsesWith(builder.convert(sums, getElementTypeOrSelf(op)));
+}
+
+static void lowerToMatmul(nn::ContractOp op, const MatmulPlan &plan) {
+  nn::TensorBuilder builder(op.getLoc(), op);
+  auto prepare = [&](const MatmulTensor &operand) {
+    return builder.widen(transpose(builder, operand.base, operand.copyDims));
+  };
+  Value lhs = prepare(plan.operands[0]), rhs = prepare(plan.operands[1]);
+
+  auto [replaced, copyDims, view] = plan.result;
+  Shape shape = nn::getShape(replaced);
+  if (!copyDims.empty())
+    applyPermutationToVector(shape, copyDims);
+  Value result = exec::MatmulOp::create(
+      builder, nn::getTensorType(shape, getElementTypeOrSelf(lhs)), lhs, rhs,
+      plan.operands[0].view, plan.operands[1].view, view);
+  result = transpose(builder, result, invertPermutationVector(copyDims));
+  replaced.replaceAllUsesWith(
+      builder.convert(result, getElementTypeOrSelf(op)));
+}
+
+namespace {
+struct LowerContractionsPass
+    : codegen::impl::LowerContractionsPassBase<LowerContractionsPass> {
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    SymbolRanges ranges = nn::getSymbolRanges(function);
+    Size flops = 0;
+    for (auto op : function.getOps<nn::ContractOp>()) {
+      LoopSpace loops(op);
+      flops += countFlops(loops, ranges);
+      if (!suitsLibrary(op, loops)) {
+        lowerToProducts(op, loops);
+        continue;
+      }
+      MatmulPlan plan = planMatmul(op, ranges);
+      for (const MatmulTensor &tensor :
+           {plan.operands[0], plan.operands[1], plan.result})
+        numCopies += !tensor.copyDims.empty();
+      lowerToMatmul(op, plan);
+    }
+
+    IRRewriter rewriter(function);
+    (void)runRegionDCE(rewriter, function.getBody());
+    function->setAttr(exec::kFlopsAttrName,
+                      rewriter.getI64IntegerAttr(flops.getConstantTerm()));
+  }
+};
+} // namespace

@@ -1,0 +1,34 @@
+//===- MatmulPlan.h - Sees a contraction as strided matrices ----*- C++ -*-===//
+
+#ifndef SHARDC_LIB_CODEGEN_MATMULPLAN_H
+#define SHARDC_LIB_CODEGEN_MATMULPLAN_H
+
+#include "shardc/Dialect/Exec/IR/ExecOps.h"
+
+#include <array>
+
+namespace shardc::codegen {
+
+/// How a matmul reaches one of the three tensors of a contraction.
+struct MatmulTensor {
+  /// The dense tensor that the matmul reads or writes. It is the contraction's
+  /// own, one that an operand is a view of, or a view of the result.
+  Value base;
+  /// If not empty, the matmul instead uses a copy of `base` that has its
+  /// dimensions in this order.
+  SmallVector<int64_t> copyDims;
+  exec::ViewAttr view;
+};
+
+struct MatmulPlan {
+  std::array<MatmulTensor, 2> operands;
+  MatmulTensor result;
+};
+
+/// The plan that copies least. No dimension may be known to be empty, and some
+/// contracted one must not be known to be 1.
+MatmulPlan planMatmul(nn::ContractOp op, const SymbolRanges &ranges);
+
+} // namespace shardc::codegen
+
+#endif // SHARDC_LIB_CODEGEN_MATMULPLAN_H

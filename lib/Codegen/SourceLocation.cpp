@@ -1,0 +1,24 @@
+//===- SourceLocation.cpp - Locations as users see them -------------------===//
+
+#include "SourceLocation.h"
+
+#include "mlir/IR/BuiltinAttributes.h"
+
+using namespace mlir;
+using namespace shardc::codegen;
+
+SourceLocation::SourceLocation(Location loc)
+    : position(loc->findInstanceOf<FileLineColLoc>()) {
+  if (auto named = loc->findInstanceOf<NameLoc>())
+    name = named.getName();
+}
+
+std::string SourceLocation::str() const {
+  if (!position)
+    return "";
+  std::string text =
+      position.getFilename().str() + ":" + std::to_string(position.getLine());
+  if (position.getColumn() != 0)
+    text += ":" + std::to_string(position.getColumn());
+  return text;
+}

@@ -1,0 +1,24 @@
+//===- SourceLocation.h - Locations as users see them -----------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_CODEGEN_SOURCELOCATION_H
+#define SHARDC_LIB_CODEGEN_SOURCELOCATION_H
+
+#include "mlir/IR/Location.h"
+
+namespace shardc::codegen {
+
+/// What a location such as `loc("aten.addmm"("model.py":7:0))` tells a user.
+struct SourceLocation {
+  explicit SourceLocation(mlir::Location loc);
+
+  /// "file:line:column", without a column of 0. Empty if there is no file.
+  std::string str() const;
+
+  /// Either may be null.
+  mlir::FileLineColLoc position;
+  mlir::StringAttr name;
+};
+
+} // namespace shardc::codegen
+
+#endif // SHARDC_LIB_CODEGEN_SOURCELOCATION_H

@@ -1,0 +1,146 @@
+//===- ExecOps.cpp - The ops of the exec dialect --------------------------===//
+
+#include "shardc/Dialect/Exec/IR/ExecOps.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Builders.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace shardc;
+using namespace shardc::exec;
+
+#include "shardc/Dialect/Exec/IR/ExecDialect.cpp.inc"
+#include "shardc/Dialect/Exec/IR/ExecEnums.cpp.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "shardc/Dialect/Exec/IR/ExecAttributes.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "shardc/Dialect/Exec/IR/ExecOps.cpp.inc"
+
+void ExecDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "shardc/Dialect/Exec/IR/ExecAttributes.cpp.inc"
+      >();
+  addOperations<
+#define GET_OP_LIST
+#include "shardc/Dialect/Exec/IR/ExecOps.cpp.inc"
+      >();
+}
+
+//===----------------------------------------------------------------------===//
+// Attributes
+//===----------------------------------------------------------------------===//
+
+ModuleOp exec::getKernelModule(ModuleOp program) {
+  return program.lookupSymbol<ModuleOp>(kKernelModuleName);
+}
+
+std::optional<unsigned> exec::getTiedOperand(Operation *op, unsigned result) {
+  auto tied = op->getAttrOfType<DenseI64ArrayAttr>(kTiedAttrName);
+  if (!tied || result >= tied.size() || tied[result] < 0)
+    return std::nullopt;
+  return tied[result];
+}
+
+void exec::tie(OpResult result, unsigned operand) {
+  Operation *op = result.getOwner();
+  SmallVector<int64_t> tied(op->getNumResults(), -1);
+  if (auto old = op->getAttrOfType<DenseI64ArrayAttr>(kTiedAttrName))
+    llvm::copy(old.asArrayRef(), tied.begin());
+  tied[result.getResultNumber()] = operand;
+  op->setAttr(kTiedAttrName, DenseI64ArrayAttr::get(op->getContext(), tied));
+}
+
+Value exec::getUnderlyingTensor(Value tensor) {
+  while (auto reshape = tensor.getDefiningOp<nn::ReshapeOp>())
+    tensor = reshape.getInput();
+  return tensor;
+}
+
+static LogicalResult verifyTies(Operation *op, Attribute attribute) {
+  auto kernel = dyn_cast<func::FuncOp>(op);
+  int64_t numOperands =
+      kernel ? kernel.getNumArguments() : op->getNumOperands();
+  int64_t numResults = kernel ? kernel.getNumResults() : op->getNumResults();
+  auto tied = dyn_cast<DenseI64ArrayAttr>(attribute);
+  if (tied && tied.size() <= numResults &&
+      llvm::all_of(tied.asArrayRef(),
+                   [&](int64_t operand) { return operand < numOperands; }))
+    return success();
+  return op->emitOpError() << "expects '" << kTiedAttrName
+                           << "' to give an operand, or -1, for each result";
+}
+
+static LogicalResult verifyAddresses(Operation *op, Attribute attribute) {
+  auto addresses = dyn_cast<ArrayAttr>(attribute);
+  if (addresses && addresses.size() == op->getNumResults() &&
+      llvm::all_of(addresses, llvm::IsaPred<AddressAttr>))
+    return success();
+  return op->emitOpError() << "expects '" << kAddressesAttrName
+                           << "' to give an address for each result";
+}
+
+LogicalResult ExecDialect::verifyOperationAttribute(Operation *op,
+                                                    NamedAttribute attribute) {
+  StringRef name = attribute.getName();
+  Attribute value = attribute.getValue();
+  if (name == kTiedAttrName)
+    return verifyTies(op, value);
+  if (name == kAddressesAttrName)
+    return verifyAddresses(op, value);
+  bool isCount = name == kArenaBytesAttrName || name == kFlopsAttrName;
+  if ((isCount && isa<IntegerAttr>(value)) ||
+      (name == kRowsAttrName && isa<nn::SizeAttr>(value)))
+    return success();
+  return op->emitOpError() << "has an unknown or mistyped attribute '" << name
+                           << "'";
+}
+
+LogicalResult ViewAttr::verify(function_ref<InFlightDiagnostic()> emitError,
+                               SmallVector<Size, 4> shape,
+                               SmallVector<Size, 4> strides, Size offset) {
+  if (shape.size() < 2 || shape.size() != strides.size())
+    return emitError() << "a view needs at least two sizes, and a stride for "
+                          "each";
+  if (!llvm::is_contained(ArrayRef(strides).take_back(2), 1))
+    return emitError() << "a view needs contiguous rows or columns";
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Ops
+//===----------------------------------------------------------------------===//
+
+LogicalResult MatmulOp::verify() {
+  ViewAttr lhs = getLhsView(), rhs = getRhsView(), result = getResultView();
+  if (lhs.getBatch() != result.getBatch() ||
+      rhs.getBatch() != result.getBatch() ||
+      lhs.getNumRows() != result.getNumRows() ||
+      rhs.getNumColumns() != result.getNumColumns() ||
+      lhs.getNumColumns() != rhs.getNumRows())
+    return emitOpError() << "cannot multiply "
+                         << nn::formatShape(lhs.getShape()) << " by "
+                         << nn::formatShape(rhs.getShape()) << " into "
+                         << nn::formatShape(result.getShape());
+  if (result.isTransposed() ||
+      multiplyAll(result.getShape()) != multiplyAll(nn::getShape(getType())))
+    return emitOpError("must write its whole result, in contiguous rows");
+  return success();
+}
+
+LogicalResult FusionOp::verifyRegions() {
+  if (!llvm::equal(getBody()->getArgumentTypes(), getOperandTypes()))
+    return emitOpError("expects a block argument like each operand");
+  auto yield = dyn_cast<YieldOp>(getBody()->back());
+  if (!yield || !llvm::equal(yield.getOperandTypes(), getResultTypes()))
+    return emitOpError("expects its body to yield a value like each result");
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<FunctionOpInterface>(*this, getKernel()))
+    return emitOpError() << "names " << getKernel() << ", which is no kernel";
+  return success();
+}

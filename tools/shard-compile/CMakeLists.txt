@@ -1,0 +1,1 @@
+shardc_executable(shard-compile shard-compile.cpp LINK ShardcCompiler)

@@ -1,0 +1,64 @@
+//===- shard-compile.cpp - Compiles a model to a .shard file --------------===//
+
+#include "shardc/Codegen/Compiler.h"
+
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/Error.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+
+using namespace llvm;
+using shardc::codegen::CompileOptions;
+
+static int fail(const Twine &message) {
+  errs() << "error: " << message << '\n';
+  return EXIT_FAILURE;
+}
+
+int main(int argc, char **argv) {
+  InitLLVM init(argc, argv);
+  using Output = CompileOptions::Output;
+  cl::OptionCategory category("Options");
+  cl::opt<std::string> inputPath(cl::Positional, cl::Required,
+                                 cl::cat(category),
+                                 cl::desc("<model.mlir, old.shard or ->"));
+  cl::opt<std::string> outputPath("o", cl::Required, cl::cat(category),
+                                  cl::desc("The file to write, or -"),
+                                  cl::value_desc("file"));
+  cl::opt<std::string> target("target", cl::init("cpu"), cl::cat(category),
+                              cl::desc("cpu (the default) or cuda"),
+                              cl::value_desc("name"));
+  cl::opt<std::string> cpu(
+      "cpu", cl::cat(category), cl::value_desc("name"),
+      cl::desc("LLVM's name for the processor, if it is not this one"));
+  cl::opt<Output> output(
+      "emit", cl::init(Output::Program), cl::cat(category),
+      cl::desc("What to write"),
+      cl::values(clEnumValN(Output::Program, "shard", "the program (default)"),
+                 clEnumValN(Output::LLVMIR, "llvm", "its kernels' LLVM IR"),
+                 clEnumValN(Output::Assembly, "asm", "its kernels' assembly")));
+  cl::HideUnrelatedOptions(category);
+  cl::ParseCommandLineOptions(
+      argc, argv, "Compiles a model into the program that every rank runs\n");
+
+  // The linker resets all command-line options when it runs.
+  std::string destination = outputPath;
+
+  auto input = MemoryBuffer::getFileOrSTDIN(inputPath);
+  if (!input)
+    return fail("cannot read '" + inputPath +
+                "': " + input.getError().message());
+  std::optional<std::string> compiled =
+      shardc::codegen::compile(**input, {target, cpu, output}, errs());
+  if (!compiled)
+    return EXIT_FAILURE;
+
+  // This renames a finished temporary file, so no part of one is left behind.
+  if (Error error = writeToOutput(destination, [&](raw_ostream &stream) {
+        stream << *compiled;
+        return Error::success();
+      }))
+    return fail("cannot write '" + destination +
+                "': " + errorToErrorCode(std::move(error)).message());
+  return EXIT_SUCCESS;
+}
