@@ -5,4 +5,9 @@ add_subdirectory(Runtime)
 
 if(SHARDC_BUILD_COMPILER)
   configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
+  shardc_executable(CompilerTests Dialect/SPMD/LayoutTest.cpp Support/SizeTest.cpp
+    LINK ShardcLayout GTest::gtest_main)
+  set_target_properties(CompilerTests PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  gtest_discover_tests(CompilerTests)
 endif()

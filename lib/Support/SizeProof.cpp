@@ -1,7 +1,8 @@
 //===- SizeProof.cpp - Facts about all values of a Size -------------------===//
 //
 // Interval arithmetic forgets that the two `n` in `n - floordiv(n, 2)` are one
-// number. It forgets less on narrower ranges, so we bisect until it succeeds.
+// number. So we replace such calls by polynomials that bound them, and where
+// that is not enough, bisect the symbols' ranges.
 //
 //===----------------------------------------------------------------------===//
 
@@ -10,6 +11,7 @@
 using namespace shardc;
 
 static constexpr unsigned kMaxBisections = 4096;
+static constexpr unsigned kMaxReplacements = 4;
 
 /// Counts each symbol from its minimum, which cancels terms such as those of
 /// `a * b - b` and turns a symbol that has only one value into that.
@@ -23,8 +25,41 @@ static int64_t getLowerBound(const Size &size, const SymbolRanges &ranges) {
   return rebased.getBounds(shifted).min;
 }
 
-static Verdict prove(const Size &size, SymbolRanges &ranges, unsigned &budget) {
+static bool holdsByBounds(const Size &size, const SymbolRanges &ranges,
+                          unsigned depth = 0) {
   if (getLowerBound(size, ranges) >= 0)
+    return true;
+  if (depth == kMaxReplacements)
+    return false;
+  auto holds = [&](const Size &bound) {
+    return holdsByBounds(bound, ranges, depth + 1);
+  };
+
+  using enum Size::Atom::Kind;
+  for (const auto &[coefficient, atoms] : size.getTerms()) {
+    Size::Atom::Kind kind = atoms.front()->kind;
+    if (atoms.size() != 1 || (kind != Min && kind != Max && kind != FloorDiv))
+      continue;
+    const Size &lhs = atoms.front()->operands[0];
+    const Size &rhs = atoms.front()->operands[1];
+    if (kind == FloorDiv) {
+      if (rhs.getConstant().value_or(0) <= 0)
+        continue;
+      Size rest = size - Size::floorDiv(lhs, rhs) * coefficient;
+      Size multiple = coefficient < 0 ? lhs : lhs - rhs + 1;
+      return holds(rest * rhs + multiple * coefficient);
+    }
+    Size call = kind == Min ? Size::min(lhs, rhs) : Size::max(lhs, rhs);
+    bool first = holds(size + (lhs - call) * coefficient);
+    bool second = holds(size + (rhs - call) * coefficient);
+    bool needsBoth = (kind == Min) == (coefficient > 0);
+    return needsBoth ? first && second : first || second;
+  }
+  return false;
+}
+
+static Verdict prove(const Size &size, SymbolRanges &ranges, unsigned &budget) {
+  if (holdsByBounds(size, ranges))
     return Verdict::Proved;
 
   Interval *widest = nullptr;

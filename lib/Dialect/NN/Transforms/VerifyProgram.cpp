@@ -116,8 +116,8 @@ private:
       if (!ranges.contains(name))
         result = emitError(loc)
                  << "symbol '" << name << "' is not in the module's nn.symbols";
-      else if (!boundSymbols.contains(name) &&
-               !(isPerRank(function) && name.starts_with(kRankSymbolPrefix)))
+      // A rank's symbols follow from whole shapes, which its types do not show.
+      else if (!boundSymbols.contains(name) && !isPerRank(function))
         result = emitError(loc)
                  << "symbol '" << name
                  << "' must be the size of a dimension of an input of @"

@@ -139,10 +139,29 @@ static void propagate(func::FuncOp function, Weights &weights) {
   writeBack(plan, weights);
 }
 
+/// Local types do not say what they are parts of, so it is too late to decide.
+static LogicalResult verifyPerRankBoundaries(ModuleOp module) {
+  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+    bool hasLayouts = true;
+    for (unsigned i : llvm::seq(function.getNumArguments()))
+      hasLayouts &= function.getArgAttr(i, kLayoutAttrName) != nullptr;
+    for (unsigned i : llvm::seq(function.getNumResults()))
+      hasLayouts &= function.getResultAttr(i, kLayoutAttrName) != nullptr;
+    if (!hasLayouts)
+      return emitError(function.getLoc())
+             << "in a per-rank module each argument and result needs a "
+             << kLayoutAttrName;
+  }
+  return success();
+}
+
 void PropagatePass::runOnOperation() {
   ModuleOp module = getOperation();
-  if (nn::isPerRank(module))
+  if (nn::isPerRank(module)) {
+    if (failed(verifyPerRankBoundaries(module)))
+      signalPassFailure();
     return;
+  }
   if (failed(nn::verifyProgram(module)))
     return signalPassFailure();
   Weights weights;
