@@ -38,8 +38,8 @@ template <typename OpType>
 static SmallVector<Value> localizeIndexing(OpType op, TensorBuilder &builder,
                                            LocalView view) {
   unsigned operand = 1;
-  for (auto [letter, held] :
-       zip(Subscripts(op.getSubscripts()).operands[0], view.factors)) {
+  StringRef letters = Subscripts(op.getSubscripts()).operands[0];
+  for (auto [letter, held] : zip(letters, view.factors)) {
     if (letter != Subscripts::kIndexed)
       continue;
     Value &indices = view.operands[operand++];
