@@ -71,7 +71,8 @@ static nn::Subscripts getSubscripts(Operation *op) {
 
 SmallVector<unsigned> codegen::getIndexedDims(Operation *op) {
   SmallVector<unsigned> dims;
-  for (auto [dim, letter] : llvm::enumerate(getSubscripts(op).operands[0]))
+  StringRef letters = getSubscripts(op).operands[0];
+  for (auto [dim, letter] : llvm::enumerate(letters))
     if (letter == nn::Subscripts::kIndexed)
       dims.push_back(dim);
   return dims;

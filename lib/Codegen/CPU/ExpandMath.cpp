@@ -134,6 +134,14 @@ static bool hasGoodApproximation(StringRef name) {
                             name);
 }
 
+/// The approximation of erf gives 0 for -0.
+static void keepSign(math::ErfOp op) {
+  OpBuilder builder(op->getNextNode());
+  auto result =
+      math::CopySignOp::create(builder, op.getLoc(), op, op.getOperand());
+  op.getResult().replaceAllUsesExcept(result, result);
+}
+
 /// LLVM has no intrinsic for these. It calls libm for the others by itself.
 static bool needsLibm(Operation *op) {
   return isa<math::AcoshOp, math::AsinhOp, math::AtanhOp, math::CbrtOp,
@@ -148,6 +156,7 @@ struct ExpandMathPass : codegen::impl::ExpandMathPassBase<ExpandMathPass> {
     ModuleOp module = getOperation();
     if (!nativeF16)
       module.walk(expandHalfConversion);
+    module.walk(keepSign);
 
     RewritePatternSet expansions(&getContext());
     populateMathPolynomialApproximationPatterns(expansions,
