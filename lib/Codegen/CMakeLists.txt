@@ -3,6 +3,7 @@ shardc_tablegen(Codegen/Passes.td Passes.h.inc "-gen-pass-decls -name Codegen")
 shardc_library(ShardcCodegenPasses
   Access.cpp
   CheckInput.cpp
+  CPU/Accumulator.cpp
   CPU/ExpandMath.cpp
   CPU/LoopNest.cpp
   CPU/LowerToLoops.cpp

@@ -46,7 +46,7 @@ struct Alignment {
 
 /// A stage with the ops that are computed inside it.
 struct Expression {
-  SmallVector<Operation *> ops;
+  SetVector<Operation *> ops;
   /// The stored values that it reads.
   llvm::MapVector<Value, Alignment> reads;
 };
@@ -56,7 +56,7 @@ struct Group {
   /// The group runs where this op is.
   Operation *place;
   SmallVector<Operation *> stages;
-  SmallVector<Operation *> ops;
+  size_t numOps = 0;
   /// Set by the first reduction. Until then all stages share their positions.
   std::optional<Size> rows;
   bool acceptsStages = false;
@@ -71,14 +71,16 @@ public:
   unsigned run();
 
 private:
-  bool isStored(Value value) const {
-    Operation *op = value.getDefiningOp();
-    return !op || !isFusible(op) || stages.contains(op);
+  /// Whether the value of `use` is computed where it is used.
+  bool isInlined(OpOperand &use) const {
+    Operation *op = use.get().getDefiningOp();
+    return op && isFusible(op) && !stages.contains(op) && !isOverwritten(use);
   }
   Group *getGroup(Value value) const {
     return groupOf.lookup(value.getDefiningOp());
   }
 
+  void appendInOrder(Operation *op, SetVector<Operation *> &ordered) const;
   Expression collectExpression(Operation *stage) const;
   void addStage(Operation *stage);
   void addStep(Operation *op);
@@ -120,16 +122,21 @@ unsigned Fuser::run() {
 // Grouping
 //===----------------------------------------------------------------------===//
 
-Expression Fuser::collectExpression(Operation *stage) const {
-  SetVector<Operation *> reached;
-  reached.insert(stage);
-  for (unsigned next = 0; next < reached.size(); ++next)
-    for (OpOperand &use : reached[next]->getOpOperands())
-      if (!isOverwritten(use) && !isStored(use.get()))
-        reached.insert(use.get().getDefiningOp());
+/// Orders ops as their users need them, rather than as the program has them.
+/// Layers then look alike, wherever the constants that they share ended up.
+void Fuser::appendInOrder(Operation *op,
+                          SetVector<Operation *> &ordered) const {
+  if (ordered.contains(op))
+    return;
+  for (OpOperand &use : op->getOpOperands())
+    if (isInlined(use))
+      appendInOrder(use.get().getDefiningOp(), ordered);
+  ordered.insert(op);
+}
 
-  Expression expression{SmallVector<Operation *>(reached.getArrayRef()), {}};
-  llvm::sort(expression.ops, isBefore);
+Expression Fuser::collectExpression(Operation *stage) const {
+  Expression expression;
+  appendInOrder(stage, expression.ops);
   llvm::MapVector<Value, Alignment> &reads = expression.reads;
   reads[stage->getResult(0)] = {getNumElements(getDomain(stage))};
   for (Operation *op : llvm::reverse(expression.ops)) {
@@ -142,7 +149,7 @@ Expression Fuser::collectExpression(Operation *stage) const {
     }
   }
   reads.remove_if([&](const std::pair<Value, Alignment> &read) {
-    return reached.contains(read.first.getDefiningOp());
+    return expression.ops.contains(read.first.getDefiningOp());
   });
   return expression;
 }
@@ -162,7 +169,7 @@ static bool canJoin(const Group &producer, const Alignment &alignment,
 void Fuser::addStage(Operation *stage) {
   Expression expression = collectExpression(stage);
   Group &group = groups.emplace_back(
-      Group{stage, {stage}, expression.ops, getReducedRows(stage)});
+      Group{stage, {stage}, expression.ops.size(), getReducedRows(stage)});
   groupOf[stage] = &group;
   group.acceptsStages =
       (group.rows || !isa<nn::ReduceOp, nn::ScanOp, nn::ScatterOp>(stage)) &&
@@ -180,7 +187,7 @@ void Fuser::addStage(Operation *stage) {
   for (auto &[producer, alignment] : producers) {
     bool isLatest = producer == producers.front().first;
     if (!group.acceptsStages || (producer->isReadByOthers && !isLatest) ||
-        group.ops.size() + producer->ops.size() > kMaxOpsInFusion ||
+        group.numOps + producer->numOps > kMaxOpsInFusion ||
         !canJoin(*producer, alignment, group.rows))
       continue;
     if (isLatest)
@@ -192,7 +199,7 @@ void Fuser::addStage(Operation *stage) {
 }
 
 void Fuser::addStep(Operation *op) {
-  groupOf[op] = &groups.emplace_back(Group{op, {}, {}, {}});
+  groupOf[op] = &groups.emplace_back(Group{op, {}, 0, {}});
   for (Value operand : op->getOperands())
     noteRead(exec::getUnderlyingTensor(operand), groupOf[op]);
 }
@@ -201,7 +208,7 @@ void Fuser::absorb(Group &group, Group &other) {
   for (Operation *stage : other.stages)
     groupOf[stage] = &group;
   group.stages.append(std::exchange(other.stages, {}));
-  group.ops.append(std::exchange(other.ops, {}));
+  group.numOps += other.numOps;
   group.rows = group.rows ? group.rows : other.rows;
   group.isReadByOthers |= other.isReadByOthers;
 }
@@ -221,8 +228,9 @@ void Fuser::noteRead(Value value, const Group *reader) {
 /// The fusion is in no block yet, and takes the original values as operands.
 exec::FusionOp Fuser::buildFusion(Group &group) {
   llvm::sort(group.stages, isBefore);
-  llvm::sort(group.ops, isBefore);
-  group.ops.erase(llvm::unique(group.ops), group.ops.end());
+  SetVector<Operation *> ops;
+  for (Operation *stage : group.stages)
+    appendInOrder(stage, ops);
 
   auto body = std::make_unique<Block>();
   OpBuilder builder(group.place->getContext());
@@ -233,7 +241,7 @@ exec::FusionOp Fuser::buildFusion(Group &group) {
     inputs.push_back(input);
     return body->addArgument(input.getType(), input.getLoc());
   };
-  for (Operation *op : group.ops) {
+  for (Operation *op : ops) {
     Operation *clone = builder.clone(*op, mapping);
     for (auto [use, cloned] :
          llvm::zip_equal(op->getOpOperands(), clone->getOpOperands())) {

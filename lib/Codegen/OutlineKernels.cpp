@@ -1,10 +1,11 @@
 //===- OutlineKernels.cpp - One kernel for each distinct fusion -----------===//
 
-#include "Access.h"
 #include "SourceLocation.h"
 
 #include "shardc/Codegen/Passes.h"
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
 
 #include <unordered_map>
 
@@ -39,7 +40,8 @@ static std::string describe(Block &body) {
     if (isa<exec::KeepOp, nn::ReshapeOp>(op))
       continue;
     last = op.getName().stripDialect();
-    if (!isView(&op) && !isa<arith::ArithDialect>(op.getDialect()))
+    if (isa<math::MathDialect>(op.getDialect()) ||
+        isa<nn::ReduceOp, nn::GatherOp>(op))
       names.insert(last);
   }
   if (names.empty())

@@ -65,6 +65,11 @@ static DenseMap<Operation *, Effort> findLightOps(Block &block) {
       effort.ops += part.ops;
       effort.streams += part.streams;
     }
+    // If one of the two must be stored, a broadcast's input is the smaller.
+    if (isa<nn::BroadcastOp>(op) && effort.ops > kMaxLightOps) {
+      light.erase(op.getOperand(0).getDefiningOp());
+      effort = {1, 1};
+    }
     if (isa<nn::BroadcastOp>(op) && !preservesPositions(op.getOpOperand(0)))
       effort.streams = 0;
     // Rather than store a wide operand, store the narrow result.

@@ -104,10 +104,11 @@ def LowerToLoopsPass : Pass<"cpu-lower-to-loops", "::mlir::ModuleOp"> {
 def ExpandMathPass : Pass<"cpu-expand-math", "::mlir::ModuleOp"> {
   let summary = "Replaces the scalar ops that LLVM would not compile well";
   let description = [{
-    `exp`, `tanh` and `erf` on `f32` become polynomials, which vectorize. The
-    functions that LLVM lacks become calls of libm. Conversions of `bf16`, and
-    of `f16` on a CPU that has none, become integer arithmetic, since LLVM would
-    call a support library that a host need not have.
+    `exp`, `expm1`, `log`, `log1p`, `tanh` and `erf` on `f32` become
+    polynomials, which vectorize. The functions that LLVM lacks become calls of
+    libm. Conversions of `bf16`, and of `f16` on a CPU that has none, become
+    integer arithmetic, since LLVM would call a support library that a host need
+    not have.
   }];
   let options = [
     Option<"nativeF16", "native-f16", "bool", "true",

@@ -9,6 +9,8 @@
 #include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
 
+#include <numbers>
+
 namespace shardc::codegen {
 #define GEN_PASS_DEF_EXPANDMATHPASS
 #include "shardc/Codegen/Passes.h.inc"
@@ -125,13 +127,13 @@ static void expandHalfConversion(Operation *op) {
 // The pass
 //===----------------------------------------------------------------------===//
 
-/// Upstream's other approximations go wrong, as sin does for large arguments
-/// and log for denormals.
+/// Upstream's other approximations go wrong, as sin does for large arguments.
 static bool hasGoodApproximation(StringRef name) {
-  return llvm::is_contained({math::ExpOp::getOperationName(),
-                             math::TanhOp::getOperationName(),
-                             math::ErfOp::getOperationName()},
-                            name);
+  return llvm::is_contained(
+      {math::ExpOp::getOperationName(), math::TanhOp::getOperationName(),
+       math::ErfOp::getOperationName(), math::LogOp::getOperationName(),
+       math::Log1pOp::getOperationName(), math::ExpM1Op::getOperationName()},
+      name);
 }
 
 /// The approximation of erf gives 0 for -0.
@@ -140,6 +142,28 @@ static void keepSign(math::ErfOp op) {
   auto result =
       math::CopySignOp::create(builder, op.getLoc(), op, op.getOperand());
   op.getResult().replaceAllUsesExcept(result, result);
+}
+
+/// The approximation of log takes a denormal for the least normal number.
+static void scaleDenormals(math::LogOp op) {
+  Value input = op.getOperand();
+  if (!input.getType().isF32())
+    return;
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  auto constant = [&](float value) {
+    return arith::ConstantOp::create(builder, builder.getF32FloatAttr(value));
+  };
+  Value isDenormal = arith::CmpFOp::create(builder, arith::CmpFPredicate::OLT,
+                                           input, constant(0x1p-126));
+  Value scaled = arith::MulFOp::create(builder, input, constant(0x1p23));
+  op.setOperand(arith::SelectOp::create(builder, isDenormal, scaled, input));
+
+  builder.setInsertionPointAfter(op);
+  auto unscaled =
+      arith::SubFOp::create(builder, op, constant(23 * std::numbers::ln2));
+  auto result = arith::SelectOp::create(builder, isDenormal, unscaled, op);
+  op.getResult().replaceAllUsesExcept(
+      result, SmallPtrSet<Operation *, 2>{unscaled, result});
 }
 
 /// LLVM has no intrinsic for these. It calls libm for the others by itself.
@@ -157,6 +181,7 @@ struct ExpandMathPass : codegen::impl::ExpandMathPassBase<ExpandMathPass> {
     if (!nativeF16)
       module.walk(expandHalfConversion);
     module.walk(keepSign);
+    module.walk(scaleDenormals);
 
     RewritePatternSet expansions(&getContext());
     populateMathPolynomialApproximationPatterns(expansions,

@@ -11,6 +11,9 @@ using namespace shardc::codegen;
 /// Each cut repeats the body. Once a nest has led to this many elements, the
 /// concats that are left get a branch instead.
 static constexpr int64_t kElementBudget = 4096;
+/// A tile of a transposition reads a cache line of `f32` for each column. Lines
+/// that are a power of two apart compete for one set, so it takes few.
+static constexpr int64_t kTileRows = 16, kTileColumns = 32;
 
 //===----------------------------------------------------------------------===//
 // Finding what stands in the way
@@ -35,10 +38,13 @@ public:
   std::optional<Split> split;
   /// The outermost of those that would help.
   std::optional<Cut> cut;
+  /// An outer loop along which a load is contiguous, and the innermost is not.
+  std::optional<Variable> transposed;
   int64_t numElements = 0;
 
 private:
   void visit(Value tensor, const Index &position);
+  void visitLoad(const Index &position);
   void visitOperand(OpOperand &use, const Index &position);
   void visitConcat(nn::ConcatOp op, const Index &position);
   std::optional<Cut> findCut(const Index &coordinate, const Size &boundary);
@@ -57,13 +63,26 @@ void Survey::visit(Value tensor, const Index &position) {
   ++numElements;
 
   Operation *op = tensor.getDefiningOp();
-  if (builder.findStorage(tensor) || isa<nn::IotaOp>(op))
+  if (builder.findStorage(tensor))
+    visitLoad(position);
+  else if (isa<nn::IotaOp>(op))
     split = space.findSplit(position, loops);
   else if (auto concat = dyn_cast<nn::ConcatOp>(op))
     visitConcat(concat, position);
   else
     for (OpOperand &use : op->getOpOperands())
       visitOperand(use, position);
+}
+
+void Survey::visitLoad(const Index &position) {
+  split = space.findSplit(position, loops);
+  if (loops.empty() ||
+      space.getUpperBound(position.getStride(loops.back())) < kTileColumns ||
+      space.getUpperBound(space.getExtent(loops.back())) <= kTileColumns)
+    return;
+  for (Variable loop : loops.drop_back())
+    if (position.getStride(loop) == 1)
+      transposed = loop;
 }
 
 void Survey::visitOperand(OpOperand &use, const Index &position) {
@@ -105,24 +124,66 @@ std::optional<Cut> Survey::findCut(const Index &coordinate,
 // Emitting
 //===----------------------------------------------------------------------===//
 
-static void emitFor(KernelBuilder &builder, Value lower, Value upper,
-                    int64_t step, function_ref<void(Value)> body) {
-  auto loop =
-      scf::ForOp::create(builder, lower, upper, builder.buildSize(step));
+namespace {
+/// The trips of a loop from `start` to just before `end`.
+struct Strip {
+  Value start, end;
+};
+} // namespace
+
+static Strip getAllTrips(KernelBuilder &builder, Variable loop) {
+  return {builder.buildSize(0),
+          builder.buildSize(builder.space.getExtent(loop))};
+}
+
+static void emitFor(KernelBuilder &builder, Strip strip, int64_t step,
+                    function_ref<void(Value)> body) {
+  auto loop = scf::ForOp::create(builder, strip.start, strip.end,
+                                 builder.buildSize(step));
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(loop.getBody());
   body(loop.getInductionVar());
+}
+
+static void emitTrips(KernelBuilder &builder, Variable loop, Strip strip,
+                      function_ref<void()> body) {
+  emitFor(builder, strip, 1, [&](Value index) {
+    builder.bind(loop, index);
+    body();
+  });
+}
+
+static void emitStrips(KernelBuilder &builder, Variable loop, int64_t length,
+                       function_ref<void(Strip)> body) {
+  Strip all = getAllTrips(builder, loop);
+  bool isEven = builder.space.getExtent(loop).divideExactly(length).has_value();
+  emitFor(builder, all, length, [&](Value start) {
+    Value end =
+        arith::AddIOp::create(builder, start, builder.buildSize(length));
+    body({start, isEven ? end : arith::MinSIOp::create(builder, end, all.end)});
+  });
 }
 
 static void emitPlainLoops(KernelBuilder &builder, ArrayRef<Variable> loops,
                            function_ref<void()> body) {
   if (loops.empty())
     return body();
-  Value lower = builder.buildSize(0);
-  Value upper = builder.buildSize(builder.space.getExtent(loops.front()));
-  emitFor(builder, lower, upper, 1, [&](Value index) {
-    builder.bind(loops.front(), index);
-    emitPlainLoops(builder, loops.drop_front(), body);
+  emitTrips(builder, loops.front(), getAllTrips(builder, loops.front()),
+            [&] { emitPlainLoops(builder, loops.drop_front(), body); });
+}
+
+/// Runs the innermost loop and `rows` tile by tile, inside all the others.
+static void emitTiles(KernelBuilder &builder, SmallVector<Variable> loops,
+                      Variable rows, function_ref<void()> body) {
+  Variable columns = loops.pop_back_val();
+  llvm::erase(loops, rows);
+  emitPlainLoops(builder, loops, [&] {
+    emitStrips(builder, rows, kTileRows, [&](Strip someRows) {
+      emitStrips(builder, columns, kTileColumns, [&](Strip someColumns) {
+        emitTrips(builder, rows, someRows,
+                  [&] { emitTrips(builder, columns, someColumns, body); });
+      });
+    });
   });
 }
 
@@ -151,8 +212,7 @@ static LoopNest replaceLoop(IndexSpace &space, const LoopNest &nest,
 namespace {
 struct NestEmitter {
   void refineAndEmit(LoopNest nest);
-  void emitAsItIs(const LoopNest &nest);
-  void emitRuns(Variable loop, function_ref<void()> point);
+  void emitRefined(const LoopNest &nest, std::optional<Variable> transposed);
 
   KernelBuilder &builder;
   LoopNest::Body body;
@@ -169,7 +229,7 @@ void NestEmitter::refineAndEmit(LoopNest nest) {
                                      {split->outerExtent, split->innerExtent}));
   budget -= survey.numElements;
   if (!survey.cut || budget < 0)
-    return emitAsItIs(nest);
+    return emitRefined(nest, survey.transposed);
 
   auto [depth, at] = *survey.cut;
   SmallVector<Variable> outer(ArrayRef(nest.loops).take_front(depth));
@@ -182,7 +242,8 @@ void NestEmitter::refineAndEmit(LoopNest nest) {
   });
 }
 
-void NestEmitter::emitAsItIs(const LoopNest &nest) {
+void NestEmitter::emitRefined(const LoopNest &nest,
+                              std::optional<Variable> transposed) {
   auto point = [&] {
     ElementEmitter emitter(builder);
     SmallVector<Value> values;
@@ -190,28 +251,21 @@ void NestEmitter::emitAsItIs(const LoopNest &nest) {
       values.push_back(emitter.emit(tensor, position));
     body(values, nest.positions);
   };
-  if (!afterRun)
+  if (!afterRun) {
+    if (transposed && !nest.keepsOrder)
+      return emitTiles(builder, nest.loops, *transposed, point);
     return emitPlainLoops(builder, nest.loops, point);
+  }
   if (nest.loops.empty()) {
     point();
     return afterRun();
   }
-  emitPlainLoops(builder, ArrayRef(nest.loops).drop_back(),
-                 [&] { emitRuns(nest.loops.back(), point); });
-}
-
-void NestEmitter::emitRuns(Variable loop, function_ref<void()> point) {
-  Value zero = builder.buildSize(0);
-  Value extent = builder.buildSize(builder.space.getExtent(loop));
-  emitFor(builder, zero, extent, LoopNest::kRunLength, [&](Value start) {
-    Value end = arith::AddIOp::create(builder, start,
-                                      builder.buildSize(LoopNest::kRunLength));
-    end = arith::MinSIOp::create(builder, end, extent);
-    emitFor(builder, start, end, 1, [&](Value index) {
-      builder.bind(loop, index);
-      point();
+  Variable innermost = nest.loops.back();
+  emitPlainLoops(builder, ArrayRef(nest.loops).drop_back(), [&] {
+    emitStrips(builder, innermost, LoopNest::kRunLength, [&](Strip run) {
+      emitTrips(builder, innermost, run, point);
+      afterRun();
     });
-    afterRun();
   });
 }
 

@@ -12,7 +12,7 @@ namespace shardc::codegen {
 /// LLVM vectorizes a loop only if it has no branch, and its addresses no
 /// division. So the loops that are emitted are finer than those asked for: each
 /// is split by the factors that its views divide by, and cut where one piece of
-/// a concat ends. They visit the same points in the same order.
+/// a concat ends. A transposition goes tile by tile, to stay in cache.
 struct LoopNest {
   /// Receives the value of each of `elements`, and `positions` in terms of the
   /// loops as they are. It may be called for several loops.
@@ -31,6 +31,8 @@ struct LoopNest {
   /// Neither of these may depend on the loops by way of a quotient.
   SmallVector<Element> elements;
   SmallVector<Index> positions;
+  /// Whether the points must be visited in the order of the loops.
+  bool keepsOrder = false;
 };
 
 /// Emits one loop as it is, and calls `body` inside it.

@@ -2,6 +2,7 @@
 
 #include "../RowPasses.h"
 #include "../ScalarOps.h"
+#include "Accumulator.h"
 #include "LoopNest.h"
 
 #include "shardc/Codegen/Passes.h"
@@ -24,45 +25,6 @@ using namespace shardc::codegen;
 
 /// Beyond this many terms, adding them one by one in `f32` loses too much.
 static constexpr int64_t kMaxSequentialTerms = 64;
-
-namespace {
-/// Running combinations of elements.
-class Accumulator {
-public:
-  enum class Order { Any, AsGiven };
-
-  Accumulator(KernelBuilder &builder, nn::Combiner combiner, Type type,
-              const Size &count, Order order)
-      : builder(builder), combiner(combiner), order(order),
-        storage(builder.addScratch(count, type)) {}
-
-  void reset(const Index &slot = {}) {
-    TypedAttr identity = nn::getIdentity(combiner, storage.elementType);
-    builder.store(buildScalar(builder, identity), storage, slot);
-  }
-
-  Value get(const Index &slot = {}) { return builder.load(storage, slot); }
-
-  /// Returns the new combination.
-  Value add(Value element, const Index &slot = {}) {
-    element = convertFloat(builder, element, storage.elementType);
-    Value next = nn::buildCombination(builder, builder.getLoc(), combiner,
-                                      get(slot), element);
-    // This alone lets LLVM keep a sum in the lanes of a vector.
-    if (auto sum = next.getDefiningOp<arith::AddFOp>();
-        sum && order == Order::Any)
-      sum.setFastmath(arith::FastMathFlags::reassoc);
-    builder.store(next, storage, slot);
-    return next;
-  }
-
-private:
-  KernelBuilder &builder;
-  nn::Combiner combiner;
-  Order order;
-  Storage storage;
-};
-} // namespace
 
 /// Whether a combination of up to `terms` elements should be kept in `f64`.
 static bool needsWideTotal(KernelBuilder &builder, nn::Combiner combiner,
@@ -211,12 +173,13 @@ static void emitColumns(KernelBuilder &builder, nn::Combiner combiner,
     }
     nest.elements = {{input, position}};
     nest.positions = {column, position};
+    nest.keepsOrder = isScan;
 
     emitLoop(builder, columns, [&](const Index &at) { accumulator.reset(at); });
     nest.emit(builder, [&](ValueRange values, ArrayRef<Index> positions) {
-      Value running = accumulator.add(values.front(), positions[0]);
+      accumulator.add(values.front(), positions[0]);
       if (isScan)
-        builder.store(running, result, positions[1]);
+        builder.store(accumulator.get(positions[0]), result, positions[1]);
     });
     if (!isScan)
       emitLoop(builder, columns, [&](const Index &at) {
@@ -231,6 +194,7 @@ static void emitScatter(KernelBuilder &builder, nn::ScatterOp op) {
   if (multiplyAll(shape) == 0)
     return;
   LoopNest nest;
+  nest.keepsOrder = true;
   Index position;
   for (const Size &size : shape)
     position = position * size + nest.addLoop(builder.space, size);
