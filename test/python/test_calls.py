@@ -46,6 +46,12 @@ def test_inputs_need_not_be_contiguous(program, x):
     assert_same(program(x, shift=torch.ones(3)), affine(x, 2, shift=1))
 
 
+def test_inputs_need_not_be_aligned(program):
+    x = torch.frombuffer(bytearray(64), dtype=torch.float32, count=15, offset=1).view(5, 3)
+    x.copy_(randn(5, 3))
+    assert_same(program(x, shift=torch.ones(3)), affine(x, 2, shift=1))
+
+
 @pytest.mark.parametrize(
     ("args", "kwargs", "message"),
     [

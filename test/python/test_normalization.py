@@ -74,5 +74,5 @@ def test_splitting_the_reduced_dimension_takes_one_small_collective(function, ar
     program = check(function, args, Mesh(x=ranks), in_placements=placements)
     (collective,) = program.collectives
     assert collective.group_size == ranks
-    assert collective.input_bytes <= 8 * 2 * 4  # Two numbers a row.
+    assert collective.input_bytes <= (8 * 2 + 1) * 4  # Two numbers a row, and a count.
     assert_traffic_is_as_listed(program, lambda: program(*args))

@@ -32,7 +32,9 @@ def check_readable(tensor: object, what: str) -> None:
 
 def dense(tensor: Tensor) -> Tensor:
     """The tensor in row-major order on the host. That is most often the tensor itself."""
-    return tensor.cpu().resolve_neg().contiguous()
+    tensor = tensor.cpu().resolve_neg().contiguous()
+    # A tensor that is mapped from a checkpoint can start at any byte.
+    return tensor.clone() if tensor.data_ptr() % tensor.itemsize else tensor
 
 
 def describe(tensors: Sequence[Tensor]) -> "Array[capi.Tensor]":
