@@ -15,7 +15,9 @@ shardc_tablegen(Dialect/NN/Transforms/Passes.td
   Passes.h.inc "-gen-pass-decls -name NN")
 
 shardc_library(ShardcNNDialect
+  IR/AttentionOp.cpp
   IR/Elementwise.cpp
+  IR/ExpSum.cpp
   IR/IndexingOps.cpp
   IR/LocalView.cpp
   IR/LossOps.cpp
@@ -26,6 +28,7 @@ shardc_library(ShardcNNDialect
   IR/PositionOps.cpp
   IR/ReductionOps.cpp
   IR/ReshapeOp.cpp
+  IR/ScanOp.cpp
   IR/ShardingRule.cpp
   IR/Signature.cpp
   IR/SizeParser.cpp
@@ -37,5 +40,7 @@ shardc_library(ShardcNNDialect
 
 shardc_library(ShardcNNTransforms
   Transforms/Decompose.cpp
+  Transforms/Differentiate.cpp
+  Transforms/ElementwiseGradients.cpp
   Transforms/VerifyProgram.cpp
   LINK ShardcNNDialect)

@@ -27,6 +27,7 @@ shardc_library(ShardcSPMDDialect
   LINK ShardcLayout)
 
 shardc_library(ShardcSPMDTransforms
+  Transforms/BucketCollectives.cpp
   Transforms/CostModel.cpp
   Transforms/InsertReshards.cpp
   Transforms/Localize.cpp

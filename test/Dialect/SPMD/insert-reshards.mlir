@@ -9,13 +9,12 @@ module attributes {spmd.mesh = #spmd.mesh<x = 2>} {
 
 // CHECK-LABEL: @users_share_a_reshard
 // CHECK-NEXT: %[[WHOLE:.*]] = spmd.reshard %arg0 <([8<x:2>]) -> ([8])>
-// CHECK-SAME: because "'arg0' is [8<x:2>], but nn.scan needs [8]" {{.*}} loc("model.py":1:0)
-// CHECK-NEXT: nn.scan sum %[[WHOLE]]
-// CHECK-NEXT: nn.scan max %[[WHOLE]]
-func.func @users_share_a_reshard(%a: !v {spmd.placement = #s0}) -> (!v, !v) {
-  %0 = nn.scan sum %a dim = 0 : !v loc("model.py":1:0)
-  %1 = nn.scan max %a dim = 0 : !v
-  return %0, %1 : !v, !v
+// CHECK-SAME: because "'arg0' is [8<x:2>], but nn.slice needs [8]" {{.*}} loc("model.py":1:0)
+// CHECK-COUNT-2: nn.slice %[[WHOLE]]
+func.func @users_share_a_reshard(%a: !v {spmd.placement = #s0}) {
+  %0 = nn.slice %a dim = 0 start = <0> step = 3 : !v -> tensor<3xf32> loc("model.py":1:0)
+  %1 = nn.slice %a dim = 0 start = <1> step = 3 : !v -> tensor<3xf32>
+  return
 }
 
 // CHECK-LABEL: @reshard_starts_from_the_cheapest_copy

@@ -94,12 +94,12 @@ func.func @conflict_follows_the_result(%a: tensor<8x8xf32> {spmd.placement = #s0
 }
 
 // CHECK-LABEL: @large_tensor_moves_its_split_and_small_one_is_gathered
-// CHECK: nn.scan {{.*}}<([2048, 2048<x:2>]) -> ([2048, 2048<x:2>])>
-// CHECK: nn.scan {{.*}}<([8, 8]) -> ([8, 8])>
+// CHECK: nn.slice {{.*}}<([2048, 2048<x:2>]) -> ([683, 2048<x:2>])>
+// CHECK: nn.slice {{.*}}<([8, 8]) -> ([3, 8])>
 func.func @large_tensor_moves_its_split_and_small_one_is_gathered(
     %large: tensor<2048x2048xf32> {spmd.placement = #s0}, %small: tensor<8x8xf32> {spmd.placement = #s0}) {
-  %0 = nn.scan sum %large dim = 0 : tensor<2048x2048xf32>
-  %1 = nn.scan sum %small dim = 0 : tensor<8x8xf32>
+  %0 = nn.slice %large dim = 0 start = <0> step = 3 : tensor<2048x2048xf32> -> tensor<683x2048xf32>
+  %1 = nn.slice %small dim = 0 start = <0> step = 3 : tensor<8x8xf32> -> tensor<3x8xf32>
   return
 }
 

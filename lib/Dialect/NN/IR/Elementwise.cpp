@@ -19,13 +19,20 @@ ShardingRule nn::getElementwiseRule(Operation *op) {
   return rule;
 }
 
+ShardingRule DetachOp::getShardingRule() { return getElementwiseRule(*this); }
+
+Value nn::skipBroadcasts(Value value) {
+  while (auto broadcast = value.getDefiningOp<BroadcastOp>())
+    value = broadcast.getInput();
+  return value;
+}
+
 /// Scaling by just any tensor is not linear in floats: infinity times the parts
 /// 2 and -1, or times the 0 of an empty shard, sums to NaN.
 static bool isOrdinaryConstant(Value value) {
-  while (auto broadcast = value.getDefiningOp<BroadcastOp>())
-    value = broadcast.getInput();
   APFloat constant(0.0);
-  return matchPattern(value, m_ConstantFloat(&constant)) && constant.isNormal();
+  return matchPattern(skipBroadcasts(value), m_ConstantFloat(&constant)) &&
+         constant.isNormal();
 }
 
 /// Casts are absent on purpose: rounding the parts does not round their sum.

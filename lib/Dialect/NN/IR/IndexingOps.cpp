@@ -5,6 +5,8 @@
 #include "shardc/Dialect/NN/IR/Subscripts.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
+#include "mlir/IR/Matchers.h"
+
 using namespace shardc;
 using namespace shardc::nn;
 
@@ -74,6 +76,15 @@ SmallVector<Value> GatherOp::localize(TensorBuilder &builder,
   return localizeIndexing(*this, builder, view);
 }
 
+SmallVector<Value> GatherOp::differentiate(TensorBuilder &builder,
+                                           ValueRange gradients) {
+  Type type = getInput().getType();
+  return {ScatterOp::create(builder, type, getSubscripts(), builder.zeros(type),
+                            getIndices(), gradients[0],
+                            CombinerAttr::get(getContext(), Combiner::Sum),
+                            getLenient())};
+}
+
 //===----------------------------------------------------------------------===//
 // ScatterOp
 //===----------------------------------------------------------------------===//
@@ -90,16 +101,55 @@ ShardingRule ScatterOp::getShardingRule() {
       Subscripts(getSubscripts()).buildRule(getOperands().drop_back());
   rule.operands.push_back(rule.results.front());
   rule.results = {rule.operands.front()};
-  // Any update may land on any rank, so each needs all of them.
+  // Any update may land on any rank, so each needs all of them, unless they are
+  // just added up: then each rank can add its own.
+  bool onlyAdds = getCombiner() == Combiner::Sum &&
+                  matchPattern(skipBroadcasts(getInput()), m_AnyZeroFloat());
   for (auto [index, factor] : llvm::enumerate(rule.factors))
-    factor.kind =
-        index < getRank(getInput()) ? FactorKind::Parallel : FactorKind::Whole;
+    factor.kind = index < getRank(getInput()) ? FactorKind::Parallel
+                  : onlyAdds                  ? FactorKind::Reduced
+                                              : FactorKind::Whole;
   return rule;
 }
 
 SmallVector<Value> ScatterOp::localize(TensorBuilder &builder,
                                        const LocalView &view) {
   return localizeIndexing(*this, builder, view);
+}
+
+SmallVector<Value> ScatterOp::differentiate(TensorBuilder &builder,
+                                            ValueRange gradients) {
+  auto read = [&](Value tensor) {
+    return builder.gather(getSubscripts(), tensor, getIndices());
+  };
+  auto write = [&](Value tensor, Value updates) -> Value {
+    return ScatterOp::create(
+        builder, getType(), getSubscripts(), tensor, getIndices(), updates,
+        getCombiner() ? CombinerAttr::get(getContext(), Combiner::Sum)
+                      : nullptr,
+        /*lenient=*/true);
+  };
+  SmallVector<Value> result(getNumOperands());
+  Value gradient = gradients[0];
+  if (getCombiner() == Combiner::Prod)
+    return result;
+  if (!getCombiner() || getCombiner() == Combiner::Sum) {
+    result.back() = read(gradient);
+    result.front() =
+        getCombiner() ? gradient
+                      : write(gradient, builder.zeros(getUpdates().getType()));
+    return result;
+  }
+
+  // Whatever equals the extreme gets an equal share.
+  Value inputWins = builder.equal(getInput(), getResult());
+  Value updateWins = builder.equal(getUpdates(), read(getResult()));
+  Value winners = builder.indicator(inputWins, getInput());
+  winners = write(winners, builder.indicator(updateWins, getUpdates()));
+  Value share = builder.div(gradient, winners);
+  result.front() = builder.mask(inputWins, share);
+  result.back() = builder.mask(updateWins, read(share));
+  return result;
 }
 
 //===----------------------------------------------------------------------===//

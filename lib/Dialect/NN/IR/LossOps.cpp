@@ -1,110 +1,161 @@
-//===- LossOps.cpp - nll_loss ---------------------------------------------===//
-//
-// A label counts on the one rank that holds both it and its class. That goes
-// for its weight too, so the two sums of a mean share one all-reduce however
-// the input is split.
-//
-//===----------------------------------------------------------------------===//
+//===- LossOps.cpp - nll_loss and cross_entropy ---------------------------===//
 
+#include "ExpSum.h"
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/Subscripts.h"
-#include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
-#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace shardc;
 using namespace shardc::nn;
 
-static unsigned getClassDim(NllLossOp op) {
-  return getRank(op.getInput()) > 1 ? 1 : 0;
+// Both ops take scores, labels and maybe weights. Factor `i` of their rules is
+// dimension `i` of the scores.
+
+static int64_t getClassDim(Value scores) { return getRank(scores) > 1 ? 1 : 0; }
+
+static SmallVector<int64_t> getAllDims(Value tensor) {
+  return llvm::to_vector(llvm::seq<int64_t>(getRank(tensor)));
 }
 
-LogicalResult NllLossOp::verify() {
-  Shape shape = getShape(getInput());
+template <typename OpType>
+static LogicalResult verifyLoss(OpType op, LossReduction reduction) {
+  Shape shape = getShape(op.getInput());
   if (shape.empty() || shape.size() > Subscripts::kLetters.size())
-    return emitOpError() << "input must have a rank from 1 to "
-                         << Subscripts::kLetters.size();
-  Size classes = shape[getClassDim(*this)];
-  shape.erase(shape.begin() + getClassDim(*this));
-  if (failed(verifyShape(*this, "labels", getLabels(), shape)) ||
-      (getWeight() &&
-       failed(verifyShape(*this, "weight", getWeight(), classes))))
+    return op.emitOpError() << "input must have a rank from 1 to "
+                            << Subscripts::kLetters.size();
+  Size classes = shape[getClassDim(op.getInput())];
+  shape.erase(shape.begin() + getClassDim(op.getInput()));
+  if (failed(verifyShape(op, "labels", op.getLabels(), shape)) ||
+      (op.getWeight() &&
+       failed(verifyShape(op, "weight", op.getWeight(), classes))))
     return failure();
-  if (getReduction() != LossReduction::None)
+  if (reduction != LossReduction::None)
     shape.clear();
-  return verifyShape(*this, "result", getResult(), shape);
+  return verifyShape(op, "result", op.getResult(), shape);
 }
 
-ShardingRule NllLossOp::getShardingRule() {
-  ShardingRule rule;
-  bool isMean = getReduction() == LossReduction::Mean;
-  TensorFactors input =
-      rule.addFactors(getShape(getInput()),
-                      isMean ? FactorKind::Summarized : FactorKind::Reduced);
-  TensorFactors labels = input;
-  labels.erase(labels.begin() + getClassDim(*this));
-  rule.operands = {input, labels};
-  if (getWeight())
-    rule.operands.push_back({input[getClassDim(*this)]});
-  rule.results = {TensorFactors()};
-  if (getReduction() == LossReduction::None) {
-    rule.results = {labels};
-    for (const DimFactors &dim : labels)
-      rule.factors[dim.front()].kind = FactorKind::Parallel;
-  }
-  rule.summaryWidth = 2;
+/// The rule when the result has a loss for each label.
+static ShardingRule getLossRule(Operation *op, FactorKind classKind) {
+  int64_t classDim = getClassDim(op->getOperand(0));
+  ShardingRule rule = getReductionRule(op->getOperand(0), classDim, classKind);
+  rule.operands.push_back(rule.results[0]);
+  if (op->getNumOperands() > 2)
+    rule.operands.push_back({rule.operands[0][classDim]});
   return rule;
 }
 
-/// Each label's class as an index into the rank's classes. It is out of range
-/// for one that is ignored or that another rank holds.
-static Value buildLocalClasses(TensorBuilder &builder, Value labels,
-                               int64_t ignoreIndex, const IndexSet &held) {
-  auto fill = [&](int64_t value) {
-    return builder.fill(labels.getType(), builder.getI64IntegerAttr(value));
-  };
-  Value isIgnored = builder.equal(labels, fill(ignoreIndex));
-  Value classes = builder.checkIndex(
-      builder.select(isIgnored, fill(0), labels), held.getSize(),
-      "nn.nll_loss: a label is outside [0, " + held.getSize().str() + ")");
-  classes = buildLocalIndices(builder, classes, held);
-  return builder.select(isIgnored, fill(-1), classes);
+namespace {
+/// The labels as one rank sees them. A label counts there if it is not ignored
+/// and the rank holds its class.
+class Labels {
+public:
+  template <typename OpType>
+  Labels(TensorBuilder &builder, OpType op, const LocalView &view)
+      : builder(builder), scores(view.operands[0]),
+        weight(op.getWeight() ? view.operands[2] : Value()),
+        held(view.factors[getClassDim(scores)]) {
+    Value labels = view.operands[1];
+    auto fill = [&](int64_t value) {
+      return builder.fill(labels.getType(), builder.getI64IntegerAttr(value));
+    };
+    isIgnored = builder.equal(labels, fill(op.getIgnoreIndex()));
+    classes = builder.checkIndex(
+        builder.select(isIgnored, fill(0), labels), held.getSize(),
+        op.getOperationName() + ": a label is outside [0, " +
+            held.getSize().str() + ")");
+    classes = buildLocalIndices(builder, classes, held);
+    classes = builder.select(isIgnored, fill(-1), classes);
+  }
+
+  // These are in the type that the op computes in, and zero for a label that
+  // does not count.
+  Value getScores() {
+    std::string letters = getLetters();
+    return builder.widen(
+        pick(scores, letters.insert(getClassDim(scores), "?")));
+  }
+  Value getWeights() {
+    Value like = getScores();
+    if (weight)
+      return builder.convertLike(pick(weight, "?"), like);
+    return builder.indicator(builder.isIndexBelow(classes, held.getExtent()),
+                             like);
+  }
+
+  /// Puts each label's value at its class, among zeros.
+  Value spread(Value values) {
+    int64_t dim = getClassDim(scores);
+    Value own = builder.unreduce(classes, dim, scores);
+    Value isOwn = builder.equal(own, builder.positions(dim, scores));
+    return builder.mask(isOwn, builder.unreduce(values, dim, scores));
+  }
+
+  /// The weight of each class, or ones, in the type that the op computes in.
+  Value getClassWeights() {
+    Type element = getElementTypeOrSelf(getScores());
+    if (weight)
+      return builder.convert(weight, element);
+    return builder.fill(getTensorType(held.getExtent(), element), 1.0);
+  }
+
+  Value zeroIgnored(Value values) {
+    return builder.select(isIgnored, builder.zeros(values.getType()), values);
+  }
+
+private:
+  std::string getLetters() const {
+    return Subscripts::kLetters.take_front(getRank(classes)).str();
+  }
+  Value pick(Value table, const std::string &tableLetters) {
+    return builder.gather(tableLetters + "," + getLetters() + "->" +
+                              getLetters(),
+                          table, classes);
+  }
+
+  TensorBuilder &builder;
+  Value scores, weight;
+  IndexSet held;
+  Value isIgnored;
+  /// Indices into the rank's classes, out of range for what does not count.
+  Value classes;
+};
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// NllLossOp. A label's weight counts on the same rank as its score, so the two
+// sums of a mean share one all-reduce however the input is split.
+//===----------------------------------------------------------------------===//
+
+LogicalResult NllLossOp::verify() { return verifyLoss(*this, getReduction()); }
+
+ShardingRule NllLossOp::getShardingRule() {
+  ShardingRule rule = getLossRule(*this, FactorKind::Reduced);
+  if (getReduction() == LossReduction::None)
+    return rule;
+  rule.results = {TensorFactors()};
+  rule.summaryWidth = 2;
+  for (RuleFactor &factor : rule.factors)
+    factor.kind = getReduction() == LossReduction::Mean ? FactorKind::Summarized
+                                                        : FactorKind::Reduced;
+  return rule;
 }
 
 SmallVector<Value> NllLossOp::summarize(TensorBuilder &builder,
                                         const LocalView &view) {
-  const IndexSet &held = view.factors[getClassDim(*this)];
-  Value classes =
-      buildLocalClasses(builder, view.operands[1], getIgnoreIndex(), held);
-  std::string letters = Subscripts::kLetters.take_front(getRank(classes)).str();
-  auto pick = [&](Value table, const std::string &tableLetters) {
-    return builder.gather(tableLetters + "," + letters + "->" + letters, table,
-                          classes);
-  };
-
-  Value scores = builder.widen(pick(
-      view.operands[0], std::string(letters).insert(getClassDim(*this), "?")));
-  Value zeros = builder.fill(scores.getType(), 0.0);
-  Value weights;
-  if (getWeight()) {
-    weights = builder.convert(pick(view.operands[2], "?"),
-                              getElementTypeOrSelf(scores));
-    scores = builder.mul(scores, weights);
-  }
-  Value losses = builder.sub(zeros, scores);
+  Labels labels(builder, *this, view);
+  Value scores = labels.getScores();
+  if (getWeight())
+    scores = builder.mul(scores, labels.getWeights());
+  Value losses = builder.sub(builder.zeros(scores.getType()), scores);
   if (getReduction() == LossReduction::None)
     return {losses};
-
-  auto allDims = llvm::to_vector(llvm::seq<int64_t>(getRank(classes)));
-  Value total = builder.reduce(Combiner::Sum, losses, allDims);
+  Value total = builder.reduce(Combiner::Sum, losses, getAllDims(losses));
   if (getReduction() == LossReduction::Sum)
     return {total};
-  if (!weights) {
-    Value counts = builder.isIndexBelow(classes, held.getExtent());
-    weights =
-        builder.select(counts, builder.fill(scores.getType(), 1.0), zeros);
-  }
-  return {total, builder.reduce(Combiner::Sum, weights, allDims)};
+  return {total, builder.reduce(Combiner::Sum, labels.getWeights(),
+                                getAllDims(losses))};
 }
 
 bool NllLossOp::hasAdditiveSummaries() { return true; }
@@ -114,12 +165,132 @@ SmallVector<Value> NllLossOp::finish(TensorBuilder &builder, const LocalView &,
   Value result = getReduction() == LossReduction::Mean
                      ? builder.div(summaries[0], summaries[1])
                      : summaries[0];
-  return {builder.convert(result, getType().getElementType())};
+  return {builder.convertLike(result, getInput())};
 }
 
 SmallVector<Value> NllLossOp::localize(TensorBuilder &builder,
                                        const LocalView &view) {
-  if (view.factors[getClassDim(*this)].isWhole())
+  if (view.factors[getClassDim(getInput())].isWhole())
     return cloneForRank(builder, *this, view);
   return finishAlone(builder, *this, view);
+}
+
+SmallVector<Value> NllLossOp::differentiate(TensorBuilder &builder,
+                                            ValueRange gradients) {
+  Labels labels(builder, *this, LocalView::whole(*this));
+  Value weights = labels.getWeights();
+  Value gradient = builder.scale(builder.widen(gradients[0]), -1);
+  if (getReduction() == LossReduction::Mean)
+    gradient = builder.div(
+        gradient, builder.reduce(Combiner::Sum, weights, getAllDims(weights)));
+  gradient = builder.mul(weights, builder.broadcastLeading(gradient, weights));
+  return {builder.convertLike(labels.spread(gradient), getInput())};
+}
+
+//===----------------------------------------------------------------------===//
+// CrossEntropyOp. With smoothing s over C classes, a label y aims at
+//
+//   target[c] = weight[c] * ((1 - s) * (c == y) + s / C)
+//
+// and its loss is the sum over c of target[c] * (log_sum_exp - score[c]).
+//===----------------------------------------------------------------------===//
+
+LogicalResult CrossEntropyOp::verify() {
+  double smoothing = getSmoothing().convertToDouble();
+  if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1)
+    return emitOpError("smoothing must be from 0 to 1");
+  return verifyLoss(*this, LossReduction::None);
+}
+
+ShardingRule CrossEntropyOp::getShardingRule() {
+  ShardingRule rule = getLossRule(*this, FactorKind::Summarized);
+  rule.summaryWidth =
+      3 + (getWeight() ? 1 : 0) + (getSmoothing().isZero() ? 0 : 1);
+  return rule;
+}
+
+/// The part of the target that smoothing gives each class.
+static Value buildSmoothTarget(TensorBuilder &builder, CrossEntropyOp op,
+                               Labels &labels) {
+  Value weights = builder.scale(labels.getClassWeights(),
+                                op.getSmoothing().convertToDouble());
+  Size classes = getShape(op.getInput())[getClassDim(op.getInput())];
+  return builder.div(weights, builder.fill(weights.getType(), classes));
+}
+
+// After the ExpSum come plain sums: the label's score; with weights, its
+// weight; and with smoothing, the sums of that target with and without the
+// scores.
+SmallVector<Value> CrossEntropyOp::summarize(TensorBuilder &builder,
+                                             const LocalView &view) {
+  Value scores = builder.widen(view.operands[0]);
+  int64_t dim = getClassDim(scores);
+  SmallVector<Value> summaries = ExpSum::of(builder, scores, dim).toVector();
+  Labels labels(builder, *this, view);
+  summaries.push_back(labels.getScores());
+  if (getWeight())
+    summaries.push_back(labels.getWeights());
+  if (getSmoothing().isZero())
+    return summaries;
+  Value target = buildSmoothTarget(builder, *this, labels);
+  Value weighted =
+      builder.mul(scores, builder.broadcast(target, dim, getShape(scores)));
+  summaries.push_back(builder.reduce(Combiner::Sum, weighted, dim));
+  summaries.push_back(builder.reduce(Combiner::Sum, target, 0));
+  return summaries;
+}
+
+SmallVector<Value> CrossEntropyOp::merge(TensorBuilder &builder,
+                                         const LocalView &,
+                                         ValueRange stacked) {
+  SmallVector<Value> merged = ExpSum(stacked).merge(builder).toVector();
+  merged.append(addUpStacks(builder, stacked.drop_front(merged.size())));
+  return merged;
+}
+
+SmallVector<Value> CrossEntropyOp::finish(TensorBuilder &builder,
+                                          const LocalView &view,
+                                          ValueRange summaries) {
+  ExpSum rows(summaries);
+  Value logSum = math::LogOp::create(builder, rows.sum);
+  // The maximum meets the score first, since both may dwarf the loss.
+  Value loss = builder.add(builder.sub(rows.max, summaries[2]), logSum);
+  if (getWeight())
+    loss = builder.mul(loss, summaries[3]);
+  if (!getSmoothing().isZero()) {
+    Value mass = builder.broadcastLeading(summaries.back(), loss);
+    Value smooth = builder.mul(mass, builder.add(rows.max, logSum));
+    smooth = builder.sub(smooth, summaries.drop_back().back());
+    loss = builder.add(
+        smooth, builder.scale(loss, 1 - getSmoothing().convertToDouble()));
+  }
+  return {builder.convertLike(Labels(builder, *this, view).zeroIgnored(loss),
+                              getInput())};
+}
+
+// The softmax has the same ExpSum as the op itself, so bucketing sends it once.
+SmallVector<Value> CrossEntropyOp::differentiate(TensorBuilder &builder,
+                                                 ValueRange gradients) {
+  Value scores = builder.widen(getInput());
+  int64_t dim = getClassDim(scores);
+  Labels labels(builder, *this, LocalView::whole(*this));
+  Value mass = labels.getWeights();
+  if (!getSmoothing().isZero())
+    mass = builder.scale(mass, 1 - getSmoothing().convertToDouble());
+  Value target = labels.spread(mass);
+  if (!getSmoothing().isZero()) {
+    Value smooth = buildSmoothTarget(builder, *this, labels);
+    target =
+        builder.add(target, builder.broadcast(smooth, dim, getShape(scores)));
+    mass =
+        builder.add(mass, builder.broadcastLeading(
+                              builder.reduce(Combiner::Sum, smooth, 0), mass));
+  }
+
+  Value softmax = SoftmaxOp::create(builder, scores.getType(), scores, dim);
+  Value slope = builder.sub(
+      builder.mul(softmax, builder.unreduce(mass, dim, scores)), target);
+  Value gradient = labels.zeroIgnored(builder.widen(gradients[0]));
+  return {builder.convertLike(
+      builder.mul(slope, builder.unreduce(gradient, dim, scores)), getInput())};
 }

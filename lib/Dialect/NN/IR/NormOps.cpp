@@ -1,4 +1,4 @@
-//===- NormOps.cpp - layer_norm and rms_norm ------------------------------===//
+//===- NormOps.cpp - layer_norm, rms_norm and moments---------------------===//
 
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
@@ -9,7 +9,7 @@
 using namespace shardc;
 using namespace shardc::nn;
 
-// In both ops the input comes first. The other operands are a weight or a bias.
+// In both norms the input comes first. Any other operand is a weight or a bias.
 
 template <typename OpType>
 static LogicalResult verifyNorm(OpType op) {
@@ -67,14 +67,19 @@ static Value normalize(TensorBuilder &builder, OpType op, const LocalView &view,
 }
 
 //===----------------------------------------------------------------------===//
-// LayerNormOp. Its summaries are the count, the mean, and the sum of squared
+// MomentsOp. Its summaries are the count, the mean, and the sum of squared
 // deviations from that mean.
 //===----------------------------------------------------------------------===//
 
-LogicalResult LayerNormOp::verify() { return verifyNorm(*this); }
+LogicalResult MomentsOp::verify() {
+  return verifyReductionShapes(*this, getDims());
+}
 
-ShardingRule LayerNormOp::getShardingRule() {
-  return getNormRule(*this, getDim(), /*summaryWidth=*/2);
+ShardingRule MomentsOp::getShardingRule() {
+  ShardingRule rule =
+      getReductionRule(getInput(), getDims(), FactorKind::Summarized, 2);
+  rule.summaryWidth = 2;
+  return rule;
 }
 
 /// An empty part gets the mean 0, to which its count then gives no weight.
@@ -83,12 +88,19 @@ static Value divideByCount(TensorBuilder &builder, Value sum, Value count) {
   return builder.div(sum, builder.broadcastLeading(divisor, sum));
 }
 
-SmallVector<Value> LayerNormOp::summarize(TensorBuilder &builder,
-                                          const LocalView &view) {
-  Value input = builder.widen(view.operands[0]);
-  SmallVector<int64_t> dims = getDimsFrom(getDim(), input);
-  Value count = builder.fill(getTensorType({}, getElementTypeOrSelf(input)),
-                             countFrom(getDim(), input));
+static Value buildCount(TensorBuilder &builder, Value input,
+                        ArrayRef<int64_t> dims) {
+  Shape shape = getShape(input);
+  Size count = 1;
+  for (int64_t dim : dims)
+    count *= shape[dim];
+  return builder.fill(getTensorType({}, getElementTypeOrSelf(input)), count);
+}
+
+static SmallVector<Value> summarizeMoments(TensorBuilder &builder, Value input,
+                                           ArrayRef<int64_t> dims) {
+  input = builder.widen(input);
+  Value count = buildCount(builder, input, dims);
   Value mean =
       divideByCount(builder, builder.reduce(Combiner::Sum, input, dims), count);
   Value centered = builder.sub(input, builder.unreduce(mean, dims, input));
@@ -96,8 +108,8 @@ SmallVector<Value> LayerNormOp::summarize(TensorBuilder &builder,
           builder.reduce(Combiner::Sum, builder.mul(centered, centered), dims)};
 }
 
-SmallVector<Value> LayerNormOp::merge(TensorBuilder &builder,
-                                      ValueRange stacked) {
+static SmallVector<Value> mergeMoments(TensorBuilder &builder,
+                                       ValueRange stacked) {
   Value means = stacked[1];
   Value count = builder.reduce(Combiner::Sum, stacked[0], 0);
   Value counts = builder.broadcast(stacked[0], 0, getShape(means));
@@ -107,6 +119,79 @@ SmallVector<Value> LayerNormOp::merge(TensorBuilder &builder,
   Value squares =
       builder.add(stacked[2], builder.mul(builder.mul(counts, shifts), shifts));
   return {count, mean, builder.reduce(Combiner::Sum, squares, 0)};
+}
+
+SmallVector<Value> MomentsOp::summarize(TensorBuilder &builder,
+                                        const LocalView &view) {
+  return summarizeMoments(builder, view.operands[0], getDims());
+}
+
+SmallVector<Value> MomentsOp::merge(TensorBuilder &builder, const LocalView &,
+                                    ValueRange stacked) {
+  return mergeMoments(builder, stacked);
+}
+
+SmallVector<Value> MomentsOp::finish(TensorBuilder &builder, const LocalView &,
+                                     ValueRange summaries) {
+  return {builder.convertLike(summaries[1], getInput()),
+          builder.convertLike(summaries[2], getInput())};
+}
+
+SmallVector<Value> MomentsOp::differentiate(TensorBuilder &builder,
+                                            ValueRange gradients) {
+  Value input = builder.widen(getInput());
+  auto spread = [&](Value rows) {
+    return builder.unreduce(rows, getDims(), input);
+  };
+  Value byMean, bySquares;
+  if (gradients[0]) {
+    Value count = buildCount(builder, input, getDims());
+    byMean = spread(divideByCount(builder, builder.widen(gradients[0]), count));
+  }
+  if (gradients[1]) {
+    Value centered = builder.sub(input, spread(builder.widen(getMean())));
+    bySquares = builder.mul(
+        centered, spread(builder.scale(builder.widen(gradients[1]), 2)));
+  }
+  Value gradient = byMean && bySquares ? builder.add(byMean, bySquares)
+                   : byMean            ? byMean
+                                       : bySquares;
+  return {builder.convertLike(gradient, getInput())};
+}
+
+//===----------------------------------------------------------------------===//
+// LayerNormOp. Its summaries are those of MomentsOp.
+//===----------------------------------------------------------------------===//
+
+LogicalResult LayerNormOp::verify() { return verifyNorm(*this); }
+
+ShardingRule LayerNormOp::getShardingRule() {
+  return getNormRule(*this, getDim(), /*summaryWidth=*/2);
+}
+
+// With the moments in the open, the gradient reuses them.
+SmallVector<Value> LayerNormOp::decompose(TensorBuilder &builder) {
+  Value input = builder.widen(getInput());
+  Type rows =
+      getTensorType(ArrayRef<Size>(getShape(input)).take_front(getDim()),
+                    getElementTypeOrSelf(input));
+  auto moments = MomentsOp::create(builder, rows, rows, input,
+                                   getDimsFrom(getDim(), input));
+  LocalView view = LocalView::whole(*this);
+  view.operands[0] = input;
+  return finish(builder, view,
+                {Value(), moments.getMean(), moments.getSquares()});
+}
+
+SmallVector<Value> LayerNormOp::summarize(TensorBuilder &builder,
+                                          const LocalView &view) {
+  return summarizeMoments(builder, view.operands[0],
+                          getDimsFrom(getDim(), getInput()));
+}
+
+SmallVector<Value> LayerNormOp::merge(TensorBuilder &builder, const LocalView &,
+                                      ValueRange stacked) {
+  return mergeMoments(builder, stacked);
 }
 
 SmallVector<Value> LayerNormOp::finish(TensorBuilder &builder,

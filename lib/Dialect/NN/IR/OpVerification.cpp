@@ -33,6 +33,18 @@ LogicalResult nn::verifyShape(Operation *op, StringRef role, Value tensor,
   return success();
 }
 
+LogicalResult nn::verifyReductionShapes(Operation *op, ArrayRef<int64_t> dims) {
+  if (failed(verifyAscendingDims(op, dims, op->getOperand(0))))
+    return failure();
+  Shape shape = getShape(op->getOperand(0));
+  for (int64_t dim : llvm::reverse(dims))
+    shape.erase(shape.begin() + dim);
+  for (Value result : op->getResults())
+    if (failed(verifyShape(op, "result", result, shape)))
+      return failure();
+  return success();
+}
+
 LogicalResult nn::verifyPairwise(Operation *op, Combiner combiner) {
   if (combiner == Combiner::Avg)
     return op->emitOpError("cannot combine by avg: take the sum and divide");

@@ -1,8 +1,10 @@
-//===- ReductionOps.cpp - reduce, scan and contract -----------------------===//
+//===- ReductionOps.cpp - reduce, arg_reduce, contract--------------------===//
 
-#include "Elementwise.h"
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/Subscripts.h"
+#include "shardc/Dialect/NN/IR/TensorBuilder.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace shardc;
 using namespace shardc::nn;
@@ -12,26 +14,57 @@ using namespace shardc::nn;
 //===----------------------------------------------------------------------===//
 
 LogicalResult ReduceOp::verify() {
-  if (failed(verifyPairwise(*this, getCombiner())) ||
-      failed(verifyAscendingDims(*this, getDims(), getInput())))
-    return failure();
-  Shape shape = getShape(getInput());
-  for (int64_t dim : llvm::reverse(getDims()))
-    shape.erase(shape.begin() + dim);
-  return verifyShape(*this, "result", getResult(), shape);
+  return failure(failed(verifyPairwise(*this, getCombiner())) ||
+                 failed(verifyReductionShapes(*this, getDims())));
 }
 
 ShardingRule ReduceOp::getShardingRule() {
-  ShardingRule rule;
-  rule.operands = {rule.addFactors(getShape(getInput()))};
-  rule.results = {rule.operands[0]};
-  for (int64_t dim : llvm::reverse(getDims())) {
-    rule.factors[dim].kind = FactorKind::Reduced;
-    rule.results[0].erase(rule.results[0].begin() + dim);
-  }
+  ShardingRule rule =
+      getReductionRule(getInput(), getDims(), FactorKind::Reduced);
   rule.combiner = getCombiner();
   rule.linearities = {{getCombiner(), {0}}};
   return rule;
+}
+
+/// Where `input` has the largest or smallest value, which may be NaN.
+static Value matchExtreme(TensorBuilder &builder, Value input,
+                          ArrayRef<int64_t> dims, Value extreme) {
+  Value matches = builder.equal(input, builder.unreduce(extreme, dims, input));
+  if (!isa<FloatType>(getElementTypeOrSelf(input)))
+    return matches;
+  Value isNan =
+      arith::CmpFOp::create(builder, arith::CmpFPredicate::UNO, input, input);
+  return arith::OrIOp::create(builder, matches, isNan);
+}
+
+SmallVector<Value> ReduceOp::differentiate(TensorBuilder &builder,
+                                           ValueRange gradients) {
+  if (getCombiner() == Combiner::Sum)
+    return {builder.unreduce(gradients[0], getDims(), getInput())};
+  Value input = builder.widen(getInput());
+  Value gradient =
+      builder.unreduce(builder.widen(gradients[0]), getDims(), input);
+  auto combineAll = [&](Combiner combiner, Value values) {
+    return builder.unreduce(builder.reduce(combiner, values, getDims()),
+                            getDims(), input);
+  };
+
+  if (getCombiner() == Combiner::Prod) {
+    // The product of the others, without dividing by zero.
+    Value isZero = builder.equal(input, builder.zeros(input.getType()));
+    Value ownZero = builder.indicator(isZero, input);
+    Value noOtherZero =
+        builder.equal(ownZero, combineAll(Combiner::Sum, ownZero));
+    Value nonZero = builder.replace(input, 0.0, 1.0);
+    Value others = builder.div(combineAll(Combiner::Prod, nonZero), nonZero);
+    gradient = builder.mul(gradient, builder.mask(noOtherZero, others));
+  } else {
+    // Equal extremes get equal shares.
+    Value wins = matchExtreme(builder, getInput(), getDims(), getResult());
+    Value winners = combineAll(Combiner::Sum, builder.indicator(wins, input));
+    gradient = builder.mask(wins, builder.div(gradient, winners));
+  }
+  return {builder.convertLike(gradient, getInput())};
 }
 
 OpFoldResult ReduceOp::fold(FoldAdaptor) {
@@ -39,20 +72,64 @@ OpFoldResult ReduceOp::fold(FoldAdaptor) {
 }
 
 //===----------------------------------------------------------------------===//
-// ScanOp
+// ArgReduceOp
 //===----------------------------------------------------------------------===//
 
-LogicalResult ScanOp::verify() {
-  if (failed(verifyPairwise(*this, getCombiner())))
+LogicalResult ArgReduceOp::verify() {
+  if (getCombiner() != Combiner::Max && getCombiner() != Combiner::Min)
+    return emitOpError("combiner must be max or min");
+  if (failed(verifyDim(*this, getSignedDim(), getInput())))
     return failure();
-  return verifyDim(*this, getSignedDim(), getInput());
+  if (getShape(getInput())[getDim()] == 0)
+    return emitOpError("has no element to pick from an empty dimension");
+  return verifyReductionShapes(*this, getDim());
 }
 
-ShardingRule ScanOp::getShardingRule() {
-  ShardingRule rule = getElementwiseRule(*this);
-  rule.factors[getDim()].kind = FactorKind::Whole;
-  rule.linearities = {{getCombiner(), {0}}};
+ShardingRule ArgReduceOp::getShardingRule() {
+  ShardingRule rule =
+      getReductionRule(getInput(), getDim(), FactorKind::Summarized, 2);
+  rule.summaryWidth = 3;
   return rule;
+}
+
+/// With no values, the index is one that any real one beats.
+static SmallVector<Value> pickExtreme(TensorBuilder &builder, Combiner combiner,
+                                      Value values, Value indices,
+                                      int64_t dim) {
+  Value extreme = builder.reduce(combiner, values, dim);
+  Value wins = matchExtreme(builder, values, dim, extreme);
+  Value never = builder.fill(indices.getType(),
+                             getIdentity(Combiner::Min, builder.getI64Type()));
+  return {extreme, builder.reduce(Combiner::Min,
+                                  builder.select(wins, indices, never), dim)};
+}
+
+SmallVector<Value> ArgReduceOp::summarize(TensorBuilder &builder,
+                                          const LocalView &view) {
+  Value input = view.operands[0];
+  Value indices =
+      builder.broadcast(buildPositions(builder, view.factors[getDim()]),
+                        getDim(), getShape(input));
+  return pickExtreme(builder, getCombiner(), input, indices, getDim());
+}
+
+SmallVector<Value> ArgReduceOp::merge(TensorBuilder &builder, const LocalView &,
+                                      ValueRange stacked) {
+  return pickExtreme(builder, getCombiner(), stacked[0], stacked[1], 0);
+}
+
+SmallVector<Value> ArgReduceOp::finish(TensorBuilder &, const LocalView &,
+                                       ValueRange summaries) {
+  return summaries;
+}
+
+SmallVector<Value> ArgReduceOp::differentiate(TensorBuilder &builder,
+                                              ValueRange gradients) {
+  Value picked = builder.unreduce(getIndices(), getDim(), getInput());
+  Value isPicked =
+      builder.equal(picked, builder.positions(getDim(), getInput()));
+  return {builder.mask(isPicked,
+                       builder.unreduce(gradients[0], getDim(), getInput()))};
 }
 
 //===----------------------------------------------------------------------===//
@@ -77,4 +154,18 @@ ShardingRule ContractOp::getShardingRule() {
   rule.contractions = {
       llvm::to_vector<2>(llvm::seq<unsigned>(rule.factors.size()))};
   return rule;
+}
+
+SmallVector<Value> ContractOp::differentiate(TensorBuilder &builder,
+                                             ValueRange gradients) {
+  Subscripts subscripts(getSubscripts());
+  auto byOperand = [&](unsigned index) {
+    unsigned other = 1 - index;
+    return builder.contract((subscripts.result + "," +
+                             subscripts.operands[other] + "->" +
+                             subscripts.operands[index])
+                                .str(),
+                            gradients[0], getOperand(other));
+  };
+  return {byOperand(0), byOperand(1)};
 }

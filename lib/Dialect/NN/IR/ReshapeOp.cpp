@@ -9,6 +9,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
 using namespace shardc;
 using namespace shardc::nn;
@@ -94,6 +95,11 @@ LogicalResult ReshapeOp::verify() {
     return emitOpError() << "cannot turn " << before.str() << " elements into "
                          << after.str();
   return success();
+}
+
+SmallVector<Value> ReshapeOp::differentiate(TensorBuilder &builder,
+                                            ValueRange gradients) {
+  return {builder.reshape(gradients[0], getShape(getInput()))};
 }
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor) {

@@ -27,6 +27,19 @@ void ShardingRule::markLinearUnderEveryCombiner() {
     linearities.push_back({each, all});
 }
 
+ShardingRule nn::getReductionRule(Value input, ArrayRef<int64_t> dims,
+                                  FactorKind kind, unsigned resultCount) {
+  ShardingRule rule;
+  TensorFactors tensor = rule.addFactors(getShape(input));
+  rule.operands = {tensor};
+  for (int64_t dim : llvm::reverse(dims)) {
+    rule.factors[dim].kind = kind;
+    tensor.erase(tensor.begin() + dim);
+  }
+  rule.results.assign(resultCount, tensor);
+  return rule;
+}
+
 std::optional<ShardingRule> nn::findShardingRule(Operation *op) {
   if (auto shardable = dyn_cast<ShardableOpInterface>(op))
     return shardable.getShardingRule();

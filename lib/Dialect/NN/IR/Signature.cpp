@@ -57,6 +57,15 @@ std::optional<unsigned> nn::getUpdatedArgument(func::FuncOp function,
   return std::nullopt;
 }
 
+std::optional<unsigned> nn::getDifferentiatedArgument(func::FuncOp function,
+                                                      unsigned result) {
+  auto index =
+      function.getResultAttrOfType<IntegerAttr>(result, kGradientOfAttrName);
+  if (!index || index.getValue().uge(function.getNumArguments()))
+    return std::nullopt;
+  return index.getValue().getZExtValue();
+}
+
 std::string nn::getResultName(func::FuncOp function, unsigned result) {
   for (StringRef attrName : {kUpdatesAttrName, kNameAttrName})
     if (auto name = function.getResultAttrOfType<StringAttr>(result, attrName))
@@ -162,6 +171,9 @@ LogicalResult NNDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                   unsigned argument,
                                                   NamedAttribute attr) {
   auto function = dyn_cast<func::FuncOp>(op);
+  if (function && attr.getName() == kRequiresGradAttrName &&
+      isa<UnitAttr>(attr.getValue()))
+    return success();
   if (!function || !getRoleOfAttribute(attr.getName()))
     return op->emitError() << "argument " << argument
                            << " cannot have the attribute " << attr.getName();
@@ -178,6 +190,13 @@ LogicalResult NNDialect::verifyRegionResultAttribute(Operation *op, unsigned,
   auto function = dyn_cast<func::FuncOp>(op);
   if (function && attr.getName() == kNameAttrName)
     return verifyText(op->getLoc(), attr);
+  if (function && attr.getName() == kGradientOfAttrName) {
+    if (!getDifferentiatedArgument(function, result))
+      return op->emitError()
+             << "result " << result << " is the gradient of " << attr.getValue()
+             << ", which is not the index of an argument";
+    return success();
+  }
   if (!function || attr.getName() != kUpdatesAttrName)
     return op->emitError() << "result " << result
                            << " cannot have the attribute " << attr.getName();

@@ -13,6 +13,12 @@ Subscripts::Subscripts(StringRef text) {
   result = right;
 }
 
+std::string Subscripts::forIndexing(unsigned rank, unsigned dim) {
+  std::string result = kLetters.take_front(rank).str(), input = result;
+  input[dim] = kIndexed;
+  return input + "," + result[dim] + "->" + result;
+}
+
 LogicalResult Subscripts::verify(Operation *op, ValueRange tensors) const {
   auto parts = operands;
   parts.push_back(result);

@@ -72,6 +72,15 @@ Value TensorBuilder::fill(Type type, const Size &value) {
                    getShape(type));
 }
 
+Value TensorBuilder::zeros(Type type) {
+  return fill(type, getZeroAttr(getElementTypeOrSelf(type)));
+}
+
+Value TensorBuilder::positions(unsigned dim, Value like) {
+  Shape shape = getShape(like);
+  return broadcast(iota(shape[dim]), static_cast<int64_t>(dim), shape);
+}
+
 Value TensorBuilder::iota(const Size &length) {
   return IotaOp::create(*this, getTensorType(length, getI64Type()));
 }
@@ -126,6 +135,11 @@ Value TensorBuilder::reduce(Combiner combiner, Value input,
   return createOrFold<ReduceOp>(withShape(input, shape), combiner, input, dims);
 }
 
+Value TensorBuilder::scan(Combiner combiner, Value input, unsigned dim,
+                          bool reverse) {
+  return ScanOp::create(*this, input.getType(), combiner, input, dim, reverse);
+}
+
 static Type inferResultType(StringRef subscripts, ValueRange operands) {
   ShardingRule rule = Subscripts(subscripts).buildRule(operands);
   Shape shape;
@@ -170,6 +184,10 @@ Value TensorBuilder::convert(Value input, Type elementType) {
   if (from.getIntOrFloatBitWidth() < elementType.getIntOrFloatBitWidth())
     return arith::ExtFOp::create(*this, type, input);
   return arith::TruncFOp::create(*this, type, input);
+}
+
+Value TensorBuilder::convertLike(Value input, Value like) {
+  return convert(input, getElementTypeOrSelf(like));
 }
 
 Value TensorBuilder::widen(Value input) {
@@ -218,6 +236,18 @@ Value TensorBuilder::less(Value lhs, Value rhs) {
 
 Value TensorBuilder::select(Value condition, Value ifTrue, Value ifFalse) {
   return arith::SelectOp::create(*this, condition, ifTrue, ifFalse);
+}
+
+Value TensorBuilder::mask(Value condition, Value input) {
+  return select(condition, input, zeros(input.getType()));
+}
+
+Value TensorBuilder::indicator(Value condition, Value like) {
+  return mask(condition, fill(like.getType(), 1.0));
+}
+
+Value TensorBuilder::scale(Value input, double factor) {
+  return mul(input, fill(input.getType(), factor));
 }
 
 Value TensorBuilder::isIndexBelow(Value indices, const Size &bound) {

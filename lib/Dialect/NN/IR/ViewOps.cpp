@@ -1,6 +1,7 @@
 //===- ViewOps.cpp - broadcast, transpose, slice and concat ---------------===//
 
 #include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/NN/IR/Subscripts.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
@@ -34,6 +35,17 @@ ShardingRule BroadcastOp::getShardingRule() {
                                                    : DimFactors());
   rule.markLinearUnderEveryCombiner();
   return rule;
+}
+
+SmallVector<Value> BroadcastOp::differentiate(TensorBuilder &builder,
+                                              ValueRange gradients) {
+  Shape input = getShape(getInput()), result = getShape(getResult());
+  auto repeated = llvm::to_vector(llvm::seq<int64_t>(result.size()));
+  for (auto [size, dim] : zip_equal(input, getDims()))
+    if (size == result[dim])
+      llvm::erase(repeated, dim);
+  return {builder.reshape(builder.reduce(Combiner::Sum, gradients[0], repeated),
+                          input)};
 }
 
 /// Makes `op` read the input of the op of its own kind that it reads now.
@@ -75,6 +87,12 @@ ShardingRule TransposeOp::getShardingRule() {
     result.push_back(rule.operands[0][dim]);
   rule.markLinearUnderEveryCombiner();
   return rule;
+}
+
+SmallVector<Value> TransposeOp::differentiate(TensorBuilder &builder,
+                                              ValueRange gradients) {
+  return {TransposeOp::create(builder, getInput().getType(), gradients[0],
+                              invertPermutationVector(getDims()))};
 }
 
 OpFoldResult TransposeOp::fold(FoldAdaptor) {
@@ -166,6 +184,39 @@ SmallVector<Value> SliceOp::localize(TensorBuilder &builder,
                           getStep())};
 }
 
+SmallVector<Value> SliceOp::differentiate(TensorBuilder &builder,
+                                          ValueRange gradients) {
+  auto zerosOf = [&](ArrayRef<Size> shape) {
+    return builder.zeros(getTensorType(shape, getType().getElementType()));
+  };
+  Shape shape = getShape(getResult());
+  Size count = shape[getDim()];
+  if (getStep() != 1) {
+    Value indices = builder.iota(count);
+    indices = builder.mul(
+        indices,
+        builder.fill(indices.getType(), Size(static_cast<int64_t>(getStep()))));
+    indices = builder.add(
+        indices, builder.fill(indices.getType(), getStart().getValue()));
+    return {ScatterOp::create(builder, getInput().getType(),
+                              Subscripts::forIndexing(shape.size(), getDim()),
+                              zerosOf(getShape(getInput())), indices,
+                              gradients[0],
+                              /*combiner=*/nullptr, /*lenient=*/true)};
+  }
+
+  SmallVector<Value> pieces;
+  auto pad = [&](const Size &length) {
+    shape[getDim()] = length;
+    if (length != 0)
+      pieces.push_back(zerosOf(shape));
+  };
+  pad(getStart().getValue());
+  pieces.push_back(gradients[0]);
+  pad(getSlack());
+  return {ConcatOp::create(builder, getInput().getType(), pieces, getDim())};
+}
+
 OpFoldResult SliceOp::fold(FoldAdaptor) {
   bool takesAll = getInput().getType() == getType() &&
                   getStart().getValue() == 0 && getStep() == 1;
@@ -187,6 +238,18 @@ LogicalResult ConcatOp::verify() {
 
 ShardingRule ConcatOp::getShardingRule() {
   return getBlockwiseRule(*this, getDim(), findBlockSize(*this, getDim(), 0));
+}
+
+SmallVector<Value> ConcatOp::differentiate(TensorBuilder &builder,
+                                           ValueRange gradients) {
+  SmallVector<Value> pieces;
+  Size start;
+  for (Value input : getInputs()) {
+    Size length = getShape(input)[getDim()];
+    pieces.push_back(builder.slice(gradients[0], getDim(), start, length));
+    start += length;
+  }
+  return pieces;
 }
 
 OpFoldResult ConcatOp::fold(FoldAdaptor) {

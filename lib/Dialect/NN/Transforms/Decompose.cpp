@@ -11,11 +11,16 @@ namespace shardc::nn {
 namespace {
 struct DecomposePass : impl::DecomposePassBase<DecomposePass> {
   void runOnOperation() override {
-    getOperation()->walk([](CompositeOpInterface op) {
-      TensorBuilder builder(op.getLoc(), op);
-      op->replaceAllUsesWith(op.decompose(builder));
-      op.erase();
-    });
+    // A composite may be made of others.
+    bool changed = true;
+    while (std::exchange(changed, false)) {
+      getOperation()->walk([&](CompositeOpInterface op) {
+        TensorBuilder builder(op.getLoc(), op);
+        op->replaceAllUsesWith(op.decompose(builder));
+        op.erase();
+        changed = true;
+      });
+    }
   }
 };
 } // namespace

@@ -168,8 +168,10 @@ static LogicalResult verifyBoundary(Operation *function, NamedAttribute attr,
                                     Type type, ErrorEmitter emitError) {
   bool isLayout =
       attr.getName() == kLayoutAttrName && isa<LayoutAttr>(attr.getValue());
-  if (!isLayout && (attr.getName() != kPlacementAttrName ||
-                    !isa<PlacementAttr>(attr.getValue())))
+  bool isPlacement = (attr.getName() == kPlacementAttrName ||
+                      attr.getName() == kGradPlacementAttrName) &&
+                     isa<PlacementAttr>(attr.getValue());
+  if (!isLayout && !isPlacement)
     return emitError() << "cannot have " << attr.getName() << " = "
                        << attr.getValue();
   if (!nn::hasKnownShape(type))

@@ -116,6 +116,6 @@ SmallVector<Value> spmd::localizeSummarized(TensorBuilder &builder,
                             " needs summaries of the parts along " + axes,
                         &mesh);
   if (!op.hasAdditiveSummaries())
-    summaries = op.merge(builder, summaries);
+    summaries = op.merge(builder, view, summaries);
   return op.finish(builder, view, summaries);
 }

@@ -110,7 +110,8 @@ bool OpSplit::adoptFactor(unsigned factor, const DimLayout &layout) {
   DimLayout allowed =
       layout.coarsen([&](const Axis &axis) { return !overlaps(axis, taken); });
   std::optional<Axes> added = allowed.getAxesBeyond(factors[factor]);
-  if (!added || added->empty())
+  if (!added || added->empty() ||
+      (rule->factors[factor].needsRuns && allowed.getFactors().size() > 1))
     return false;
   factors[factor] = allowed;
   return true;

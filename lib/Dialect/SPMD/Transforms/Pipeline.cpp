@@ -18,11 +18,14 @@ void spmd::buildPartitionPipeline(OpPassManager &pm) {
   pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   pm.addPass(createSymbolDCEPass());
   pm.addPass(nn::createVerifyProgramPass());
+  pm.addPass(nn::createDifferentiatePass());
   addCleanup(pm);
   pm.addPass(createPropagatePass());
   pm.addPass(createInsertReshardsPass());
   pm.addPass(createReshardToCollectivesPass());
   pm.addPass(createLocalizePass());
+  addCleanup(pm);
+  pm.addPass(createBucketCollectivesPass());
   addCleanup(pm);
 }
 

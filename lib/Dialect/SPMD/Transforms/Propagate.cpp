@@ -129,10 +129,8 @@ static void propagate(func::FuncOp function, Weights &weights) {
   addWeights(plan, weights);
   spreadAxes(plan);
 
-  for (auto [index, layout] : llvm::enumerate(plan.results)) {
-    std::optional<unsigned> state = nn::getUpdatedArgument(function, index);
-    layout = state ? plan.arguments[*state] : getResultLayout(function, index);
-  }
+  for (auto [index, layout] : llvm::enumerate(plan.results))
+    layout = plan.getRequiredLayout(index);
   spreadAxes(plan);
 
   settleByCost(plan);

@@ -45,9 +45,11 @@ def NN_SummarizedOpInterface
     }], "bool", "hasAdditiveSummaries", (ins), "", "return false;">,
     InterfaceMethod<[{
       Turns the ranks' summaries, stacked along a new first dimension, into the
-      summaries of all their parts together. A part may be empty.
+      summaries that this rank needs: usually those of all parts together. A
+      part may be empty.
     }], "::llvm::SmallVector<::mlir::Value>", "merge",
-      (ins "TensorBuilder &":$builder, "::mlir::ValueRange":$stacked), "",
+      (ins "TensorBuilder &":$builder, "const LocalView &":$view,
+           "::mlir::ValueRange":$stacked), "",
       "return addUpStacks(builder, stacked);">,
     InterfaceMethod<"Builds the rank's share of the results.",
       "::llvm::SmallVector<::mlir::Value>", "finish",
@@ -64,6 +66,23 @@ def NN_CompositeOpInterface : OpInterface<"CompositeOpInterface"> {
       "::llvm::SmallVector<::mlir::Value>", "decompose",
       (ins "TensorBuilder &":$builder), "",
       "return decomposeSummarized(builder, $_op);">,
+  ];
+}
+
+def NN_DifferentiableOpInterface : OpInterface<"DifferentiableOpInterface"> {
+  let cppNamespace = "::shardc::nn";
+  let description = [{
+    An op with a gradient. A composite that lacks this is differentiated through
+    its decomposition.
+  }];
+  let methods = [
+    InterfaceMethod<[{
+      Builds the gradient of each operand from those of the results. Of several
+      results, one that the loss does not depend on has a null gradient. An
+      operand that has none is left null, or left off the end. Gradients that
+      nothing needs are removed afterwards.
+    }], "::llvm::SmallVector<::mlir::Value>", "differentiate",
+      (ins "TensorBuilder &":$builder, "::mlir::ValueRange":$gradients)>,
   ];
 }
 

@@ -34,6 +34,9 @@ LogicalResult verifyAscendingDims(Operation *op, ArrayRef<int64_t> dims,
 LogicalResult verifyShape(Operation *op, StringRef role, Value tensor,
                           ArrayRef<Size> expected);
 
+/// Checks that each result is the first operand without its dimensions `dims`.
+LogicalResult verifyReductionShapes(Operation *op, ArrayRef<int64_t> dims);
+
 /// Checks that the combiner can be applied to two values at a time.
 LogicalResult verifyPairwise(Operation *op, Combiner combiner);
 

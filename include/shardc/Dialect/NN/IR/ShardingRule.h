@@ -30,6 +30,8 @@ enum class FactorKind {
 struct RuleFactor {
   Size size;
   FactorKind kind;
+  /// Whether each rank must hold one run of consecutive indices.
+  bool needsRuns = false;
 };
 
 /// The factors of a dimension, outermost first. One of size 1 may have none.
@@ -63,6 +65,11 @@ struct ShardingRule {
   /// For an op that only moves elements, and so commutes with any combiner.
   void markLinearUnderEveryCombiner();
 };
+
+/// The rule of an op whose `resultCount` results each drop `dims` of `input`.
+/// Factor `i` is dimension `i`, and those in `dims` are of `kind`.
+ShardingRule getReductionRule(Value input, ArrayRef<int64_t> dims,
+                              FactorKind kind, unsigned resultCount = 1);
 
 /// The rule of an op of this dialect, or of `arith` or `math` on tensors.
 std::optional<ShardingRule> findShardingRule(Operation *op);

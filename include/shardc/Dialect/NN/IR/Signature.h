@@ -20,6 +20,8 @@ inline constexpr StringLiteral kMetadataAttrName = "nn.metadata";
 inline constexpr StringLiteral kPerRankAttrName = "nn.per_rank";
 inline constexpr StringLiteral kNameAttrName = "nn.name";
 inline constexpr StringLiteral kUpdatesAttrName = "nn.updates";
+inline constexpr StringLiteral kRequiresGradAttrName = "nn.requires_grad";
+inline constexpr StringLiteral kGradientOfAttrName = "nn.gradient_of";
 
 /// All but inputs are weights: they stay on the ranks between calls.
 enum class ArgumentRole { Input, Parameter, Buffer, State };
@@ -35,6 +37,10 @@ std::string getArgumentName(func::FuncOp function, unsigned argument);
 /// The argument whose new value this result is. Such a result is no output.
 std::optional<unsigned> getUpdatedArgument(func::FuncOp function,
                                            unsigned result);
+
+/// The argument whose gradient this result is.
+std::optional<unsigned> getDifferentiatedArgument(func::FuncOp function,
+                                                  unsigned result);
 
 /// The name of the weight that it updates, its `nn.name`, or else "resultN" for
 /// the N-th output.

@@ -17,6 +17,9 @@ struct Subscripts {
 
   explicit Subscripts(StringRef text);
 
+  /// The text that indexes one dimension by a vector, as in "a?c,b->abc".
+  static std::string forIndexing(unsigned rank, unsigned dim);
+
   /// Checks that there is a subscript for each dimension of `tensors`, which
   /// are the operands and then the result, and that each letter has one size.
   LogicalResult verify(Operation *op, ValueRange tensors) const;

@@ -29,6 +29,7 @@ public:
   Value fill(Type type, TypedAttr value);
   Value fill(Type type, double value);
   Value fill(Type type, const Size &value);
+  Value zeros(Type type);
   Value iota(const Size &length);
 
   Value broadcast(Value input, ArrayRef<int64_t> dims, ArrayRef<Size> shape);
@@ -39,6 +40,10 @@ public:
   Value reshape(Value input, ArrayRef<Size> shape);
   Value slice(Value input, unsigned dim, const Size &start, const Size &extent);
   Value reduce(Combiner combiner, Value input, ArrayRef<int64_t> dims);
+  Value scan(Combiner combiner, Value input, unsigned dim,
+             bool reverse = false);
+  /// Each element's index along `dim` of `like`.
+  Value positions(unsigned dim, Value like);
   Value contract(StringRef subscripts, Value lhs, Value rhs);
   /// A lenient gather.
   Value gather(StringRef subscripts, Value input, ValueRange indices);
@@ -48,6 +53,8 @@ public:
   Value convert(Value input, Type elementType);
   /// Converts floats that are narrower than f32 to it.
   Value widen(Value input);
+  /// Converts to the element type of `like`.
+  Value convertLike(Value input, Value like);
 
   Value add(Value lhs, Value rhs);
   Value sub(Value lhs, Value rhs);
@@ -57,6 +64,11 @@ public:
   Value equal(Value lhs, Value rhs);
   Value less(Value lhs, Value rhs);
   Value select(Value condition, Value ifTrue, Value ifFalse);
+  /// `input` where `condition` holds, and zeros elsewhere.
+  Value mask(Value condition, Value input);
+  /// Ones where `condition` holds and zeros elsewhere, of the type of `like`.
+  Value indicator(Value condition, Value like);
+  Value scale(Value input, double factor);
   /// Whether each of `indices` is in [0, bound).
   Value isIndexBelow(Value indices, const Size &bound);
   /// `input`, with `to` wherever it has `from`.

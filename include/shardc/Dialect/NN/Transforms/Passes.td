@@ -18,6 +18,19 @@ def VerifyProgramPass : Pass<"nn-verify-program", "::mlir::ModuleOp"> {
   }];
 }
 
+def DifferentiatePass : Pass<"nn-differentiate", "::mlir::ModuleOp"> {
+  let summary = "Appends gradients to the results of each entry point";
+  let description = [{
+    Differentiates the first result, a float scalar, by each argument that has
+    `nn.requires_grad`. The gradients follow the results, in the order of the
+    arguments. Nothing is built for values that do not lie between the two.
+
+    It runs on the whole program, before any layout is decided, so the backward
+    pass is partitioned like any other code.
+  }];
+  let dependentDialects = ["::shardc::nn::NNDialect"];
+}
+
 def DecomposePass : Pass<"nn-decompose"> {
   let summary = "Rewrites composites such as softmax into primitives";
   let dependentDialects = ["::shardc::nn::NNDialect"];

@@ -11,6 +11,7 @@ namespace shardc::spmd {
 
 inline constexpr StringLiteral kMeshAttrName = "spmd.mesh";
 inline constexpr StringLiteral kPlacementAttrName = "spmd.placement";
+inline constexpr StringLiteral kGradPlacementAttrName = "spmd.grad_placement";
 inline constexpr StringLiteral kLayoutAttrName = "spmd.layout";
 inline constexpr StringLiteral kShardingAttrName = "spmd.sharding";
 

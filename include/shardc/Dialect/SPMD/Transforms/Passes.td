@@ -5,8 +5,8 @@
 
 include "mlir/Pass/PassBase.td"
 
-// Each leaves a per-rank module as it is, so a partitioned program can go
-// through the whole pipeline again.
+// Those up to localization leave a per-rank module as it is, so a partitioned
+// program can go through the whole pipeline again.
 class SPMD_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::shardc::spmd::SPMDDialect"];
 }
@@ -62,6 +62,21 @@ def LocalizePass : SPMD_Pass<"spmd-localize"> {
   }];
   let statistics = [Statistic<"numSummaries", "summaries",
                               "Collectives created for summaries">];
+}
+
+def BucketCollectivesPass : SPMD_Pass<"spmd-bucket-collectives"> {
+  let summary = "Merges independent collectives of one kind";
+  let description = [{
+    Collectives over the same axes share one transport operation, as long as
+    they fit a bucket and none needs another's result. Reductions must also
+    agree in combiner and element type. Ops keep their order where they can.
+
+    It works on per-rank modules, where the exchanges of summaries show too.
+  }];
+  let options = [
+    Option<"bucketBytes", "bucket-bytes", "int64_t", "32 << 20",
+           "The most that a rank puts into or gets out of a bucket">];
+  let statistics = [Statistic<"numMerged", "merged", "Collectives saved">];
 }
 
 #endif // SHARDC_DIALECT_SPMD_TRANSFORMS_PASSES_TD

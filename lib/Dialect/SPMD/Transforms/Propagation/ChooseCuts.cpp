@@ -76,7 +76,7 @@ private:
   std::optional<Objection> visitOp(Operation *op, const nn::ShardingRule &rule,
                                    const nn::DimFactors &dim, Size outer) {
     for (unsigned factor : dim) {
-      const auto &[size, kind] = rule.factors[factor];
+      const auto &[size, kind, needsRuns] = rule.factors[factor];
       if (std::optional<Size> rest = outer.divideExactly(size)) {
         outer = *rest;
         continue;
@@ -86,7 +86,7 @@ private:
         return Objection{1};
       if (!room->divideExactly(count))
         return Objection{findCommonDivisor(*room, count)};
-      if (kind == FactorKind::Whole)
+      if (kind == FactorKind::Whole || (needsRuns && outer != 1))
         return Objection{1};
       reachTensors(op->getOperands(), rule.operands, rule, factor, outer);
       reachTensors(op->getResults(), rule.results, rule, factor, outer);

@@ -2,6 +2,7 @@
 
 #include "FunctionPlan.h"
 
+#include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
 
 using namespace shardc;
@@ -47,4 +48,29 @@ Layout FunctionPlan::getCommonDemand(Value value) {
       break;
   }
   return common ? *common : Layout::replicated(nn::getShape(value));
+}
+
+std::optional<Layout> FunctionPlan::getRequiredLayout(unsigned result) {
+  if (std::optional<unsigned> state = nn::getUpdatedArgument(function, result))
+    return arguments[*state];
+  std::optional<Layout> given = getResultLayout(function, result);
+  std::optional<unsigned> source =
+      nn::getDifferentiatedArgument(function, result);
+  if (given || !source ||
+      function.getResultTypes()[result] != function.getArgumentTypes()[*source])
+    return given;
+
+  const std::optional<Layout> &argument = arguments[*source];
+  auto placement =
+      function.getArgAttrOfType<PlacementAttr>(*source, kGradPlacementAttrName);
+  if (!placement)
+    return argument ? std::optional(argument->withPartial({})) : std::nullopt;
+  // Where it is split like its weight, it is cut like it too.
+  Layout layout = getLayout(placement.getValue(),
+                            nn::getShape(function.getArgument(*source)), mesh);
+  if (argument)
+    for (auto [dim, cut] : zip_equal(layout.dims, argument->dims))
+      if (dim.getAxes() == cut.getAxes())
+        dim = cut;
+  return layout;
 }

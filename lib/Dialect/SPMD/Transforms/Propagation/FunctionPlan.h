@@ -24,6 +24,9 @@ struct FunctionPlan {
   /// A layout from which every use of `value` can take its own without
   /// communication, as finely split as possible.
   Layout getCommonDemand(Value value);
+  /// What the annotations and the arguments decided so far fix for a result. A
+  /// buffer's new value and a gradient lie as their argument does.
+  std::optional<Layout> getRequiredLayout(unsigned result);
 
   func::FuncOp function;
   Mesh mesh;

@@ -265,9 +265,8 @@ void Settler::decideBoundary() {
 
   Operation *terminator = function.front().getTerminator();
   for (auto [index, layout] : llvm::enumerate(plan.results)) {
-    if (std::optional<unsigned> state = nn::getUpdatedArgument(function, index))
-      layout = plan.arguments[*state];
-    else if (!layout)
+    layout = plan.getRequiredLayout(index);
+    if (!layout)
       layout =
           placeFreeResult(index, *plan.getOffer(terminator->getOperand(index)));
   }

@@ -1,0 +1,94 @@
+//===- SoftmaxOps.td - Softmax and its kin -----------------*- tablegen -*-===//
+
+#ifndef SHARDC_DIALECT_NN_IR_SOFTMAXOPS_TD
+#define SHARDC_DIALECT_NN_IR_SOFTMAXOPS_TD
+
+include "shardc/Dialect/NN/IR/NNOpBase.td"
+
+class NN_SoftmaxBase<string mnemonic>
+    : NN_SummarizedOp<mnemonic, NN_SameType # NN_Differentiable, ["merge"]> {
+  let arguments = (ins NN_FloatTensor:$input, SI64Attr:$signed_dim);
+  let results = (outs NN_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `dim` `=` $signed_dim attr-dict `:` type($input)
+  }];
+  let extraClassDeclaration = NN_DimAccessor;
+}
+
+def NN_SoftmaxOp : NN_SoftmaxBase<"softmax"> {
+  let summary = "Exponentials, scaled to sum to 1 along a dimension";
+  let description = [{
+    ```mlir
+    %p = nn.softmax %x dim = 1 : tensor<8x50257xf32>
+    ```
+
+    When `dim` is split, the ranks exchange each row's maximum and sum:
+
+    ```
+             has       sends               merges             gets
+    rank 0   [0 1]     1, e^-1 + 1         3, 1.55            [0.03 0.09]
+    rank 1   [2 3]     3, e^-1 + 1         3, 1.55            [0.24 0.64]
+    ```
+  }];
+}
+
+def NN_LogSoftmaxOp : NN_SoftmaxBase<"log_softmax"> {
+  let summary = "The logarithm of `nn.softmax`";
+  let description = [{
+    ```mlir
+    %log_p = nn.log_softmax %x dim = 1 : tensor<8x50257xf32>
+    ```
+  }];
+}
+
+def NN_LogSumExpOp : NN_SummarizedOp<"log_sum_exp",
+    NN_SameElementType # NN_Differentiable, ["merge"]> {
+  let summary = "The logarithm of a sum of exponentials, without overflow";
+  let description = [{
+    ```mlir
+    %y = nn.log_sum_exp %x dims = [1] : tensor<4x8xf32> -> tensor<4xf32>
+    ```
+
+    `dims` ascends.
+  }];
+  let arguments = (ins NN_FloatTensor:$input, DenseI64ArrayAttr:$dims);
+  let results = (outs NN_FloatTensor:$result);
+  let assemblyFormat = [{
+    $input `dims` `=` $dims attr-dict `:` type($input) `->` type($result)
+  }];
+}
+
+def NN_AttentionOp : NN_SummarizedOp<"attention", NN_Differentiable # [
+    AllElementTypesMatch<["query", "key", "value", "result"]>],
+    ["merge"], ["localize"]> {
+  let summary = "Scaled dot-product attention";
+  let description = [{
+    Computes `softmax(scale * query key^T + mask) value` over the last two
+    dimensions. The others are the same in all operands.
+
+    ```mlir
+    %y = nn.attention causal %q, %k, %v scale = 0.125
+        : tensor<12x5x64xf32>, tensor<12x9x64xf32>, tensor<12x9x64xf32>
+        -> tensor<12x5x64xf32>
+    ```
+
+    The optional `mask(%m : type)` has the shape of the scores. A float mask is
+    added to them, and an `i1` mask is true where a query may see a key. With
+    `causal`, query `i` sees only keys up to `i`. A query that sees none gives
+    zeros.
+
+    When the keys are split, the ranks exchange each query's maximum, sum and
+    weighted values.
+  }];
+  let arguments = (ins NN_FloatTensor:$query, NN_FloatTensor:$key,
+      NN_FloatTensor:$value, Optional<NN_Tensor>:$mask, F64Attr:$scale,
+      UnitAttr:$causal);
+  let results = (outs NN_FloatTensor:$result);
+  let assemblyFormat = [{
+    (`causal` $causal^)? $query `,` $key `,` $value
+    (`mask` `(` $mask^ `:` type($mask) `)`)? `scale` `=` $scale attr-dict
+    `:` type($query) `,` type($key) `,` type($value) `->` type($result)
+  }];
+}
+
+#endif // SHARDC_DIALECT_NN_IR_SOFTMAXOPS_TD

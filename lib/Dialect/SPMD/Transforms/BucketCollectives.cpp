@@ -1,0 +1,217 @@
+//===- BucketCollectives.cpp - Merges independent collectives -------------===//
+//
+// Buckets come from a dry run of the program in which collectives wait for as
+// long as anything else can go on. Those that wait at the same time are
+// independent, so merging them makes no cycle. When all is stuck, the bucket
+// with the longest chain of collectives behind it goes first: a loss or a
+// weight's gradient, which nothing waits for, stays to share a later one.
+//
+//===----------------------------------------------------------------------===//
+
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/NN/Transforms/Passes.h"
+#include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Dialect/SPMD/IR/SPMDOps.h"
+#include "shardc/Dialect/SPMD/Transforms/Passes.h"
+
+#include <list>
+#include <queue>
+
+namespace shardc::spmd {
+#define GEN_PASS_DEF_BUCKETCOLLECTIVESPASS
+#include "shardc/Dialect/SPMD/Transforms/Passes.h.inc"
+} // namespace shardc::spmd
+
+using namespace shardc;
+using namespace shardc::spmd;
+
+namespace {
+/// Hands out the ops of a block whose operands are done, earliest first. The
+/// terminator is not among them.
+class ReadyOps {
+public:
+  explicit ReadyOps(Block &block) {
+    for (Operation &op : block.without_terminator()) {
+      Entry &entry = entries[&op];
+      entry.position = entries.size();
+      entry.missing = llvm::count_if(
+          op.getOperands(), [](Value value) { return isa<OpResult>(value); });
+      if (entry.missing == 0)
+        ready.emplace(entry.position, &op);
+    }
+  }
+
+  /// Null if none is ready.
+  Operation *take() {
+    if (ready.empty())
+      return nullptr;
+    Operation *op = ready.top().second;
+    ready.pop();
+    return op;
+  }
+
+  void markDone(Operation *op) {
+    for (Operation *user : op->getUsers())
+      if (auto entry = entries.find(user);
+          entry != entries.end() && --entry->second.missing == 0)
+        ready.emplace(entry->second.position, user);
+  }
+
+private:
+  struct Entry {
+    unsigned position;
+    unsigned missing;
+  };
+  using Item = std::pair<unsigned, Operation *>;
+
+  DenseMap<Operation *, Entry> entries;
+  std::priority_queue<Item, std::vector<Item>, std::greater<>> ready;
+};
+
+struct Bucket {
+  SmallVector<CollectiveOpInterface> members;
+  int64_t bytes = 0;
+  /// The longest chain of collectives that waits for a member.
+  unsigned urgency = 0;
+};
+} // namespace
+
+static DenseMap<Operation *, unsigned> findUrgencies(Block &block) {
+  DenseMap<Operation *, unsigned> urgencies;
+  for (Operation &op : llvm::reverse(block)) {
+    unsigned urgency = 0;
+    for (Operation *user : op.getUsers())
+      urgency =
+          std::max(urgency, urgencies[user] + isa<CollectiveOpInterface>(user));
+    urgencies[&op] = urgency;
+  }
+  return urgencies;
+}
+
+static int64_t countBytes(CollectiveOpInterface op,
+                          const SymbolRanges &ranges) {
+  auto count = [&](TypeRange types) {
+    Size bytes;
+    for (Type type : types)
+      bytes += multiplyAll(nn::getShape(type)) * nn::getElementBytes(type);
+    return bytes.getBounds(ranges).max;
+  };
+  return std::max(count(op->getOperandTypes()), count(op->getResultTypes()));
+}
+
+static bool canShare(CollectiveOpInterface lhs, CollectiveOpInterface rhs) {
+  if (lhs->getName() != rhs->getName() ||
+      lhs.getMove().group != rhs.getMove().group)
+    return false;
+  return !isa<AllReduceOp, ReduceScatterOp>(lhs) ||
+         (lhs.getCombiner() == rhs.getCombiner() &&
+          getElementTypeOrSelf(lhs->getOperand(0)) ==
+              getElementTypeOrSelf(rhs->getOperand(0)));
+}
+
+static SmallVector<Bucket> findBuckets(func::FuncOp function, int64_t limit) {
+  SymbolRanges ranges = nn::getSymbolRanges(function);
+  DenseMap<Operation *, unsigned> urgencies = findUrgencies(function.front());
+  ReadyOps ready(function.front());
+  std::list<Bucket> open;
+  SmallVector<Bucket> closed;
+  auto close = [&](std::list<Bucket>::iterator bucket) {
+    for (CollectiveOpInterface member : bucket->members)
+      ready.markDone(member);
+    closed.push_back(std::move(*bucket));
+    open.erase(bucket);
+  };
+  auto add = [&](CollectiveOpInterface op) {
+    int64_t bytes = countBytes(op, ranges);
+    if (bytes >= limit)
+      return ready.markDone(op);
+    auto bucket = llvm::find_if(
+        open, [&](Bucket &each) { return canShare(each.members.front(), op); });
+    if (bucket != open.end() && bucket->bytes + bytes > limit)
+      close(std::exchange(bucket, open.end()));
+    if (bucket == open.end())
+      bucket = open.emplace(open.end());
+    bucket->members.push_back(op);
+    bucket->bytes += bytes;
+    bucket->urgency = std::max(bucket->urgency, urgencies[op]);
+  };
+
+  while (true) {
+    Operation *op = ready.take();
+    if (auto collective = dyn_cast_if_present<CollectiveOpInterface>(op))
+      add(collective);
+    else if (op)
+      ready.markDone(op);
+    else if (!open.empty())
+      close(std::ranges::max_element(open, {}, &Bucket::urgency));
+    else
+      return closed;
+  }
+}
+
+/// Puts one op in the place of the first member, which may leave it ahead of
+/// its operands. A transfer that several members have is made once.
+static void merge(SmallVector<CollectiveOpInterface> members) {
+  SmallVector<Value> inputs;
+  Layouts sources, targets;
+  SmallVector<std::pair<Value, unsigned>> replacements;
+  DenseMap<std::pair<Value, Attribute>, unsigned> transfers;
+  for (CollectiveOpInterface member : members) {
+    for (auto [input, output, source, target] :
+         zip_equal(member->getOperands(), member->getResults(),
+                   member.getSharding().getOperands(),
+                   member.getSharding().getResults())) {
+      Attribute move =
+          ShardingAttr::get(input.getContext(), {source}, {target});
+      auto [transfer, isNew] =
+          transfers.try_emplace({input, move}, inputs.size());
+      replacements.emplace_back(output, transfer->second);
+      if (!isNew)
+        continue;
+      inputs.push_back(input);
+      sources.push_back(source);
+      targets.push_back(target);
+    }
+  }
+
+  CollectiveOpInterface first = members.front();
+  OpBuilder builder(first);
+  Mesh mesh = getMesh(first);
+  ValueRange outputs = buildMove(
+      builder, first.getLoc(), inputs, sources, targets,
+      first.getReason() + " (with " + Twine(members.size() - 1) + " more)",
+      nn::isPerRank(first) ? &mesh : nullptr);
+  for (auto [output, index] : replacements)
+    output.replaceAllUsesWith(outputs[index]);
+  for (CollectiveOpInterface member : members)
+    member.erase();
+}
+
+/// Delays each op only until its operands exist.
+static void restoreOrder(Block &block) {
+  ReadyOps ready(block);
+  while (Operation *op = ready.take()) {
+    op->moveBefore(block.getTerminator());
+    ready.markDone(op);
+  }
+}
+
+namespace {
+struct BucketCollectivesPass
+    : spmd::impl::BucketCollectivesPassBase<BucketCollectivesPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(nn::verifyProgram(getOperation())))
+      return signalPassFailure();
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
+      for (const Bucket &bucket : findBuckets(function, bucketBytes)) {
+        if (bucket.members.size() > 1)
+          merge(bucket.members);
+        numMerged += bucket.members.size() - 1;
+      }
+      restoreOrder(function.front());
+    }
+  }
+};
+} // namespace
