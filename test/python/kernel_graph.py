@@ -38,7 +38,7 @@ def compile_text(text, folder, *flags):
 
 def run_program(path, arguments):
     inputs, outputs = path.with_name("in.safetensors"), path.with_name("out.safetensors")
-    save_file({f"arg{i}": x.contiguous().clone() for i, x in enumerate(arguments)}, inputs)
+    save_file({f"arg{i}": x.detach().contiguous().clone() for i, x in enumerate(arguments)}, inputs)
     run_tool("shard-run", path, "--inputs", inputs, "--outputs", outputs)
     results = load_file(outputs)
     return [results[f"result{i}"].clone() for i in range(len(results))]
@@ -241,11 +241,11 @@ class Graph:
         return f"{before}?{after},i->{before}i{after}"
 
 
-def check(build, folder, sizes=({},), flags=(), max_symbol=MAX_SYMBOL, rtol=0, atol=0):
+def check(build, folder, sizes=({},), flags=(), make_graph=Graph, rtol=0, atol=0):
     """Compiles the values that `build(graph)` returns once, and compares them at all `sizes`."""
     program = None
     for values in sizes:
-        graph = Graph(values, max_symbol)
+        graph = make_graph(values)
         results = build(graph)
         program = program or compile_text(graph.text(results), folder, *flags)
         actual = run_program(program, [x.expected for x in graph.arguments])

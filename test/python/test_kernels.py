@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import sympy
 import torch
-from kernel_graph import TYPES, check, compile_text, run_program
+from kernel_graph import TYPES, Graph, check, compile_text, run_program
 
 from shardc._runtime.executable import Executable
 from shardc._runtime.instance import Instance
@@ -172,7 +172,7 @@ def test_contractions_of_views(tmp_path):
         mixed = graph.contract("bhqk,bhkd->bhqd", scores, heads(24, 2))
         return [graph.reshape(graph.transpose(mixed, [0, 2, 1, 3]), [N * M, 16])]
 
-    check(build, tmp_path, SIZES, max_symbol=100)
+    check(build, tmp_path, SIZES, make_graph=lambda sizes: Graph(sizes, 100))
 
 
 @every([torch.bool, torch.int8, torch.bfloat16, torch.float32])

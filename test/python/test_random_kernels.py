@@ -3,6 +3,7 @@
 Set SHARDC_RANDOM_PROGRAMS to try more of them.
 """
 
+import functools
 import math
 import os
 import random
@@ -10,7 +11,7 @@ import random
 import pytest
 import sympy
 import torch
-from kernel_graph import check
+from kernel_graph import Graph, check
 
 N, M = sympy.symbols("n m")
 MAX_ELEMENTS = 4000
@@ -24,10 +25,14 @@ class Generator:
         self.values = []
         graph.input([N, M])
 
-    def build(self):
+    def list_steps(self):
         steps = [self.arithmetic, self.normalize, self.transpose, self.reshape] * 2
         steps += [self.broadcast, self.slice, self.concat, self.reduce, self.scan]
         steps += [self.gather, self.scatter, self.contract, self.contract]
+        return steps
+
+    def build(self):
+        steps = self.list_steps()
         self.values.append(self.graph.input([self.size() for _ in range(3)], torch.float64))
         for _ in range(self.random.randint(3, 16)):
             x = self.random.choice(self.values[-2:] * 4 + self.values)
@@ -148,4 +153,5 @@ class Generator:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDC_RANDOM_PROGRAMS", "60"))))
 def test_random_program(seed, tmp_path):
     sizes = [{N: 3, M: 5}, {N: 4, M: 1}, {N: 0, M: 2}]
-    check(lambda graph: Generator(graph, seed).build(), tmp_path, sizes, max_symbol=5)
+    small = functools.partial(Graph, max_symbol=5)
+    check(lambda graph: Generator(graph, seed).build(), tmp_path, sizes, make_graph=small)

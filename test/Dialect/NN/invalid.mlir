@@ -368,3 +368,48 @@ func.func private @updates_parameter(tensor<f32> {nn.parameter = "w"}) -> (tenso
 
 // expected-error @+1 {{so its type must be}}
 func.func private @updates_type(tensor<f32> {nn.state = "s"}) -> (tensor<f64> {nn.updates = "s"})
+
+// -----
+
+func.func @arg_reduce_sum(%x: tensor<4x6xf32>) {
+  // expected-error @+1 {{combiner must be max or min}}
+  %0:2 = nn.arg_reduce sum %x dim = 0 : tensor<4x6xf32> -> tensor<6xf32>, tensor<6xi64>
+  return
+}
+
+// -----
+
+func.func @arg_reduce_empty(%x: tensor<0xf32>) {
+  // expected-error @+1 {{no element to pick}}
+  %0:2 = nn.arg_reduce max %x dim = 0 : tensor<0xf32> -> tensor<f32>, tensor<i64>
+  return
+}
+
+// -----
+
+func.func @moments_shape(%x: tensor<4x6xf32>) {
+  // expected-error @+1 {{result has shape [4], but must have [6]}}
+  %0:2 = nn.moments %x dims = [0] : tensor<4x6xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @log_sum_exp_dims(%x: tensor<4x6xf32>) {
+  // expected-error @+1 {{dims must ascend}}
+  %0 = nn.log_sum_exp %x dims = [2] : tensor<4x6xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @cross_entropy_smoothing(%x: tensor<4x6xf32>, %i: tensor<4xi64>) {
+  // expected-error @+1 {{smoothing must be from 0 to 1}}
+  %0 = nn.cross_entropy %x, %i smoothing = 1.5 : tensor<4x6xf32>, tensor<4xi64> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{not the index of an argument}}
+func.func private @gradient_of_nothing() -> (tensor<f32> {nn.gradient_of = 0})

@@ -84,3 +84,20 @@ func.func @composites(%x: tensor<4x6xf32>, %w: tensor<6xf32>, %labels: tensor<4x
       : tensor<4x6xf32>, tensor<4x6xf32>, tensor<4x6xf32> -> tensor<4x6xf32>
   return
 }
+
+// CHECK-LABEL: @summarized
+func.func @summarized(%x: tensor<4x6xf32>, %labels: tensor<4xi64>) {
+  // CHECK: nn.arg_reduce min %arg0 dim = 1 : tensor<4x6xf32> -> tensor<4xf32>, tensor<4xi64>
+  %best, %at = nn.arg_reduce min %x dim = 1 : tensor<4x6xf32> -> tensor<4xf32>, tensor<4xi64>
+  // CHECK: nn.moments %arg0 dims = [0] : tensor<4x6xf32> -> tensor<6xf32>
+  %mean, %squares = nn.moments %x dims = [0] : tensor<4x6xf32> -> tensor<6xf32>
+  // CHECK: nn.log_sum_exp %arg0 dims = [0, 1] : tensor<4x6xf32> -> tensor<f32>
+  %0 = nn.log_sum_exp %x dims = [0, 1] : tensor<4x6xf32> -> tensor<f32>
+  // CHECK: nn.cross_entropy %arg0, %arg1 smoothing = 2.500000e-01
+  %1 = nn.cross_entropy %x, %labels smoothing = 0.25 : tensor<4x6xf32>, tensor<4xi64> -> tensor<4xf32>
+  // CHECK: nn.scan sum %arg0 dim = 1 reverse
+  %2 = nn.scan sum %x dim = 1 reverse : tensor<4x6xf32>
+  // CHECK: nn.detach %arg0 : tensor<4x6xf32>
+  %3 = nn.detach %x : tensor<4x6xf32>
+  return
+}

@@ -109,11 +109,25 @@ func.func @loss_over_split_classes(%a: tensor<3x10xf32> {spmd.placement = #s1}, 
   return
 }
 
-// CHECK-LABEL: @attention_splits_queries_but_not_keys
+// CHECK-LABEL: @attention_splits_queries_or_keys
 // CHECK: nn.attention {{.*}}<([6<x:4>, 8], [6, 8], [6, 8]) -> ([6<x:4>, 8])>
-func.func @attention_splits_queries_but_not_keys(%a: tensor<6x8xf32> {spmd.placement = #s0}) {
-  %0 = nn.attention %a, %a, %a scale = 1.0
+// CHECK: nn.attention {{.*}}<([6, 8], [999<x:4>, 8], [999<x:4>, 8]) -> ([6, 8])>
+func.func @attention_splits_queries_or_keys(%a: tensor<6x8xf32> {spmd.placement = #s0}, %whole: tensor<6x8xf32>,
+                                            %cache: tensor<999x8xf32> {spmd.placement = #s0}) {
+  %0 = nn.attention %a, %whole, %whole scale = 1.0
       : tensor<6x8xf32>, tensor<6x8xf32>, tensor<6x8xf32> -> tensor<6x8xf32>
+  %1 = nn.attention %whole, %cache, %cache scale = 1.0
+      : tensor<6x8xf32>, tensor<999x8xf32>, tensor<999x8xf32> -> tensor<6x8xf32>
+  return
+}
+
+// CHECK-LABEL: @scan_needs_runs_of_indices
+// CHECK: nn.scan {{.*}}<([64<x:4>]) -> ([64<x:4>])>
+// CHECK: nn.scan {{.*}}<([64]) -> ([64])>
+func.func @scan_needs_runs_of_indices(%runs: tensor<64xf32> {spmd.placement = #s0},
+    %strided: tensor<64xf32> {spmd.layout = #spmd.layout<[2 x 32<x:4>]>}) {
+  %0 = nn.scan sum %runs dim = 0 : tensor<64xf32>
+  %1 = nn.scan sum %strided dim = 0 : tensor<64xf32>
   return
 }
 
