@@ -30,6 +30,7 @@ using namespace shardc::codegen;
 
 /// Keeps LLVM's time for a kernel short, and its loops within the registers.
 static constexpr unsigned kMaxOpsInFusion = 512;
+static constexpr unsigned kMaxPiecesInConcat = 64;
 
 namespace {
 /// How a stage reads a value, over all the paths between them.
@@ -293,9 +294,31 @@ void Fuser::replaceStages(
     constant->moveBefore(&block.front());
 }
 
+/// Makes a tree of a concat of very many pieces, whose branches may then become
+/// kernels of their own. LLVM takes quadratic time over many loops in one.
+static void splitWideConcat(nn::ConcatOp op) {
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  while (op.getInputs().size() > kMaxPiecesInConcat) {
+    SmallVector<Value> branches;
+    for (ValueRange rest = op.getInputs(); !rest.empty();) {
+      ValueRange pieces = rest.take_front(kMaxPiecesInConcat);
+      rest = rest.drop_front(pieces.size());
+      Shape shape = nn::getShape(op.getResult());
+      shape[op.getDim()] = 0;
+      for (Value piece : pieces)
+        shape[op.getDim()] += nn::getShape(piece)[op.getDim()];
+      branches.push_back(nn::ConcatOp::create(
+          builder, nn::getTensorType(shape, op.getType().getElementType()),
+          pieces, op.getDim()));
+    }
+    op.getInputsMutable().assign(branches);
+  }
+}
+
 namespace {
 struct FusePass : codegen::impl::FusePassBase<FusePass> {
   void runOnOperation() override {
+    getOperation().walk(splitWideConcat);
     for (Block &block : getOperation().getBody())
       numFusions += Fuser(block).run();
   }

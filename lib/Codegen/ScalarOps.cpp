@@ -164,7 +164,7 @@ Value ScalarOpBuilder::buildUnrounded(ValueRange operands) {
       .Case([&](arith::FPToUIOp) { return convertToUnsigned(first); })
       .Case([&](math::PowFOp) { return raiseFloat(first, last); })
       .Case([&](math::FPowIOp) {
-        // Doubles keep the parity of any exponent that leaves a finite result.
+        // An `f32` would lose the parity of a large exponent.
         Type wide = builder.getF64Type();
         Value exponent = builder.createOrFold<arith::SIToFPOp>(wide, last);
         Value power = raiseFloat(convertFloat(builder, first, wide), exponent);

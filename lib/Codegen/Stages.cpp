@@ -142,8 +142,9 @@ DenseSet<Operation *> codegen::findStages(Block &block) {
       return true;
     if (demand.kind == Demand::InMemory)
       return !isa<nn::ReshapeOp>(op);
+    unsigned size = isa<nn::ConcatOp>(op) ? op->getNumOperands() : 1;
     bool fitsItsStage = demand.kind == Demand::Once &&
-                        ++stageSizes[demand.stage] <= kMaxOpsInStage;
+                        (stageSizes[demand.stage] += size) <= kMaxOpsInStage;
     return !fitsItsStage && !light.contains(op);
   };
 

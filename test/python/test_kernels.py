@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import sympy
 import torch
-from kernel_graph import TYPES, Graph, check, compile_text, run_program
 
+from kernel_graph import TYPES, Graph, check, compile_text, run_program
 from shardc._runtime.executable import Executable
 from shardc._runtime.instance import Instance
 
@@ -89,6 +89,14 @@ def test_concat_of_more_pieces_than_loops_are_cut_for(tmp_path):
         return [graph.map("arith.subf", torch.sub, square, graph.transpose(square, [0, 2, 1]))]
 
     check(build, tmp_path)
+
+
+def test_concat_of_hundreds(tmp_path):
+    def build(graph):
+        x = graph.input([N, M, 5])
+        return [graph.concat([graph.slice(x, 2, i * i % 5, 1) for i in range(300)], 1)]
+
+    check(build, tmp_path, SIZES)
 
 
 @every(TYPES)
@@ -238,11 +246,9 @@ def test_results_that_no_op_computes(tmp_path):
 # --------------------------------------------------------------------------------------------------
 # Elementwise ops at their edges
 
-UNARY = {
-    name: getattr(torch, name)
-    for name in "acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor log "
-    "log10 log1p log2 rsqrt sin sinh sqrt tan tanh trunc".split()
-} | {
+NAMED_AS_IN_TORCH = """acos acosh asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor
+    log log10 log1p log2 rsqrt sin sinh sqrt tan tanh trunc"""
+UNARY = {name: getattr(torch, name) for name in NAMED_AS_IN_TORCH.split()} | {
     "absf": torch.abs,
     "roundeven": torch.round,
     "round": lambda x: (x.abs() + 0.5).floor().copysign(x).where(x.abs() < 2**52, x),
@@ -372,6 +378,37 @@ def test_integer_maths_is_defined_everywhere(dtype, tmp_path):
         return results + [graph.map(op, wrapping(f), pair[0]) for op, f in unary_ops.items()]
 
     check(build, tmp_path)
+
+
+@every(FLOATS)
+def test_ops_that_mix_types(dtype, tmp_path):
+    same_width = {2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
+
+    def build(graph):
+        x, y = all_pairs(graph, float_edges(dtype))
+        small, exponents = graph.input([50], dtype, 1), graph.input([50], torch.int32, -2)
+        less = graph.map("arith.cmpf olt,", torch.lt, x, y)
+        low, high = graph.fill(-1.0, x), graph.fill(2.0, x)
+        byte = graph.cast("arith.fptoui", small, small.expected.to(torch.int8))
+        negated = graph.map("arith.subi", torch.sub, graph.fill(0, byte), byte)
+        return [
+            graph.cast("arith.uitofp", less, less.expected.to(dtype)),
+            graph.cast("arith.uitofp", negated, negated.expected.to(torch.uint8).to(dtype)),
+            graph.cast("arith.bitcast", small, small.expected.view(same_width)),
+            graph.map("math.fma", torch.addcmul, small, small, small),
+            graph.add(
+                f"math.clampf {x.name} to [{low.name}, {high.name}] : {{type}}",
+                x.shape,
+                x.expected.clamp(-1, 2),
+            ),
+            graph.add(
+                f"math.fpowi {small.name}, {exponents.name} : {{type}}, {exponents.type}",
+                small.shape,
+                in_double(torch.pow)(small.expected, exponents.expected),
+            ),
+        ]
+
+    check(build, tmp_path, rtol=1e-15)
 
 
 @every(FLOATS)

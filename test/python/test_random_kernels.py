@@ -11,6 +11,7 @@ import random
 import pytest
 import sympy
 import torch
+
 from kernel_graph import Graph, check
 
 N, M = sympy.symbols("n m")
@@ -21,7 +22,7 @@ class Generator:
     def __init__(self, graph, seed):
         self.graph = graph
         self.random = random.Random(seed)
-        self.sizes = [1, 2, 2, 3, 4, 6, 17] + self.random.choice([[], [N], [N, M, N + 1], [0, N]])
+        self.sizes = [1, 2, 2, 3, 4, 6, 17, *self.random.choice([[], [N], [N, M, N + 1], [0, N]])]
         self.values = []
         graph.input([N, M])
 

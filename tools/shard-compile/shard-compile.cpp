@@ -4,6 +4,7 @@
 
 #include "llvm/Support/CommandLine.h"
 #include "llvm/Support/Error.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -15,8 +16,31 @@ static int fail(const Twine &message) {
   return EXIT_FAILURE;
 }
 
+/// Renames a finished temporary file, so that no part of one is left behind.
+static std::error_code writeFile(StringRef path, StringRef contents) {
+  bool isSpecial = sys::fs::exists(path) && !sys::fs::is_regular_file(path);
+  if (path != "-" && !isSpecial)
+    return errorToErrorCode(writeToOutput(path, [&](raw_ostream &stream) {
+      stream << contents;
+      return Error::success();
+    }));
+
+  // A pipe or a device must not be replaced.
+  std::error_code error;
+  raw_fd_ostream stream(path, error);
+  if (error)
+    return error;
+  stream << contents;
+  stream.flush();
+  error = stream.error();
+  stream.clear_error();
+  return error;
+}
+
 int main(int argc, char **argv) {
   InitLLVM init(argc, argv);
+  setBugReportMsg(
+      "shard-compile crashed. Please report this, with its input.\n");
   using Output = CompileOptions::Output;
   cl::OptionCategory category("Options");
   cl::opt<std::string> inputPath(cl::Positional, cl::Required,
@@ -53,12 +77,7 @@ int main(int argc, char **argv) {
   if (!compiled)
     return EXIT_FAILURE;
 
-  // This renames a finished temporary file, so no part of one is left behind.
-  if (Error error = writeToOutput(destination, [&](raw_ostream &stream) {
-        stream << *compiled;
-        return Error::success();
-      }))
-    return fail("cannot write '" + destination +
-                "': " + errorToErrorCode(std::move(error)).message());
+  if (std::error_code error = writeFile(destination, *compiled))
+    return fail("cannot write '" + destination + "': " + error.message());
   return EXIT_SUCCESS;
 }

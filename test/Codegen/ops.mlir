@@ -1,0 +1,41 @@
+// RUN: shard-opt %s --verify-roundtrip --mlir-print-local-scope | FileCheck %s
+
+module attributes {nn.symbols = {n = [0, 8]}} {
+
+// CHECK-LABEL: @matmul
+// CHECK: exec.matmul %arg0 <[n, 8] strides [8, 1] offset 0>, %arg1 <[8, 4] strides [1, 8] offset 32> into <[n, 4] strides [4, 1] offset 0>
+func.func @matmul(%x: tensor<?x8xf32, #nn.dims<n>>, %w: tensor<16x8xf32>) {
+  %0 = exec.matmul %x <[n, 8] strides [8, 1] offset 0>, %w <[8, 4] strides [1, 8] offset 32>
+      into <[n, 4] strides [4, 1] offset 0>
+      : tensor<?x8xf32, #nn.dims<n>>, tensor<16x8xf32> -> tensor<?x4xf32, #nn.dims<n>>
+  return
+}
+
+// CHECK-LABEL: @fusion
+// CHECK: exec.fusion %arg0 rows <4> {exec.tied = array<i64: 0>}
+// CHECK: %[[KEPT:.*]] = exec.keep
+// CHECK: exec.yield %[[KEPT]]
+func.func @fusion(%x: tensor<4x8xf32>) {
+  %0 = exec.fusion %x rows <4> {exec.tied = array<i64: 0>} : (tensor<4x8xf32>) -> tensor<4x8xf32> {
+  ^bb0(%arg: tensor<4x8xf32>):
+    %1 = exec.keep %arg : tensor<4x8xf32>
+    exec.yield %1 : tensor<4x8xf32>
+  }
+  return
+}
+
+// CHECK-LABEL: @launch
+// CHECK: exec.launch @kernels::@k(%arg0) failures ["oops"] sizes [#nn.size<2 * n>]
+// CHECK-SAME: exec.addresses = [#exec.address<arena 256>, #exec.address<result 0>]
+func.func @launch(%x: tensor<4xf32>) {
+  %0:2 = exec.launch @kernels::@k(%x) failures ["oops"] sizes [#nn.size<2 * n>]
+      {exec.addresses = [#exec.address<arena 256>, #exec.address<result 0>]}
+      : (tensor<4xf32>) -> (tensor<4xf32>, tensor<f32>)
+  return
+}
+
+module @kernels {
+  func.func private @k()
+}
+
+}

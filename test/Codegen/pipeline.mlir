@@ -1,0 +1,9 @@
+// RUN: shard-opt %examples/mlir/softmax.mlir --spmd-partition --nn-decompose --canonicalize --cse \
+// RUN:   --exec-kernels | shard-opt --cpu-codegen --verify-roundtrip | FileCheck %s
+
+// CHECK: func.func @main{{.*}}exec.arena_bytes
+// CHECK: exec.launch @kernels::@[[SUMMARIZE:[a-z_0-9]+]]
+// CHECK: spmd.all_gather {{.*}}exec.addresses
+// CHECK: exec.launch {{.*}}#exec.address<result 0>
+// CHECK: module @kernels
+// CHECK: llvm.func @[[SUMMARIZE]](%{{.*}}: !llvm.ptr {llvm.noalias}
