@@ -42,8 +42,10 @@ def compile(
         param_placements: Placements by fnmatch pattern on the names of the weights.
         out_placements: A placement for each tensor in the result.
         dynamic_shapes: As `torch.export.export` takes it, with an upper bound on each `Dim`.
-        grad: Must be empty.
-        grad_placements: Must be None.
+        grad: The argument indices and parameter patterns by which to differentiate the first
+            result, which must be a scalar. A call then returns `(results, grads)`.
+        grad_placements: Placements for gradients, by index or pattern. Any other is placed like
+            its argument or parameter.
         wire_format: Must be None.
         target: Must be "cpu".
 
@@ -51,8 +53,6 @@ def compile(
         Error: If the model, an option or a placement cannot be compiled.
     """
     for name, value, is_supported in (
-        ("grad", grad, grad in (None, (), [])),
-        ("grad_placements", grad_placements, not grad_placements),
         ("wire_format", wire_format, wire_format is None),
         ("target", target, target == "cpu"),
     ):
@@ -63,10 +63,22 @@ def compile(
     _expect("mesh", mesh, isinstance(mesh, Mesh), "a shardc.Mesh")
     for name, given in (("in_placements", in_placements), ("out_placements", out_placements)):
         _expect(name, given, isinstance(given, tuple | list | None), "a list of placements")
-    for name, named in (("kwargs", kwargs), ("param_placements", param_placements)):
+    _expect("grad", grad, isinstance(grad, tuple | list | None), "a list of indices and patterns")
+    for name, named in (
+        ("kwargs", kwargs),
+        ("param_placements", param_placements),
+        ("grad_placements", grad_placements),
+    ):
         _expect(name, named, isinstance(named, Mapping | None), "a dict")
 
-    plan = Plan(mesh, in_placements or (), param_placements or {}, out_placements or ())
+    plan = Plan(
+        mesh,
+        in_placements or (),
+        param_placements or {},
+        out_placements or (),
+        grad or (),
+        grad_placements or {},
+    )
     imported = import_model(Invocation(model, args, kwargs or {}), plan, dynamic_shapes)
     program = Program(Executable(compile_module(imported.text)), imported.result_classes)
     program.update_weights(imported.weights)

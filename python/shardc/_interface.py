@@ -18,10 +18,12 @@ _VERSION = 1
 class Interface:
     arguments: ArgumentList
     result: Structure
-    # The inputs that the model writes to. Their new values are the program's last outputs.
+    # The inputs that the model writes to. Their new values follow the results.
     mutated_inputs: list[int]
     # For each other name of a tied weight, the one that the program knows it by.
     aliases: dict[str, str]
+    # The argument index or parameter name of each gradient. They are the program's last outputs.
+    gradients: list[int | str] = dataclasses.field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps({_VERSION_KEY: _VERSION, **dataclasses.asdict(self)})

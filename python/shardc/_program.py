@@ -36,13 +36,17 @@ class Program:
         self._interface = Interface.from_json(executable.metadata) or Interface.plain(
             [info.name for info in entry.inputs], len(entry.outputs)
         )
-        self._result_count = len(entry.outputs) - len(self._interface.mutated_inputs)
+        self._first_gradient = len(entry.outputs) - len(self._interface.gradients)
+        self._result_count = self._first_gradient - len(self._interface.mutated_inputs)
         self._assemble = make_assembler(self._interface.result, result_classes)
         self._instance = Instance(executable)
         self._lock = threading.Lock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Takes whole tensors, and returns whole tensors, structured as the model does."""
+        """Takes whole tensors, and returns whole tensors, structured as the model does.
+
+        A program that was compiled with `grad` returns `(results, grads)`.
+        """
         arguments = self._interface.arguments
         inputs = arguments.flatten(args, kwargs)
         for path, tensor in zip(arguments.tensors, inputs, strict=True):
@@ -56,13 +60,14 @@ class Program:
                 outputs = self._instance.run(self._entry, inputs)
             except Error as error:
                 raise Error(self._with_argument_names(str(error))) from None
-            for index, value in zip(
-                self._interface.mutated_inputs, outputs[self._result_count :], strict=True
-            ):
+            new_values = outputs[self._result_count : self._first_gradient]
+            for index, value in zip(self._interface.mutated_inputs, new_values, strict=True):
                 inputs[index].detach().copy_(value)
         if inputs and not inputs[0].is_cpu:
             outputs = [output.to(inputs[0].device) for output in outputs]
-        return self._assemble(iter(outputs))
+        results = self._assemble(iter(outputs))
+        grads = dict(zip(self._interface.gradients, outputs[self._first_gradient :], strict=True))
+        return (results, grads) if grads else results
 
     @property
     def collectives(self) -> list[Collective]:

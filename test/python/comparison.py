@@ -54,6 +54,40 @@ def check_split(function, args, split):
     return check(function, args, mesh, in_placements=placements)
 
 
+def check_gradients(function, args, mesh, *, grad=None, **options):
+    """Compares the gradients of a weighted sum of the first result, by default by every float."""
+    if grad is None:
+        grad = [index for index, x in enumerate(args) if x.is_floating_point()]
+
+    def first_result(*xs):
+        result = function(*xs)
+        return result if isinstance(result, Tensor) else result[0]
+
+    def loss(*xs):
+        result = first_result(*xs[:-1])
+        return (result * xs[-1]).sum(), result
+
+    # A plain sum would hide mistakes: that of a softmax is constant.
+    example = first_result(*(x.clone() for x in args))
+    weights = torch.rand(example.shape, generator=torch.Generator().manual_seed(0)) + 0.5
+    args = [*args, weights.to(example.dtype)]
+    program = shardc.compile(loss, [torch.zeros_like(x) for x in args], mesh, grad=grad, **options)
+    (_, result), grads = program(*(x.clone() for x in args))
+
+    leaves = [x.clone().requires_grad_(index in grad) for index, x in enumerate(args)]
+    total, expected = loss(*leaves)
+    expected_grads = torch.autograd.grad(total, [leaves[i] for i in grad], materialize_grads=True)
+    assert_same(result, expected)
+    assert_same(grads, dict(zip(grad, expected_grads, strict=True)))
+    return program
+
+
+def check_split_gradients(function, args, split, **options):
+    mesh, dims = SPLITS[split]
+    placements = [[Shard(dim) if x.ndim else Replicate() for dim in dims] for x in args]
+    return check_gradients(function, args, mesh, in_placements=placements, **options)
+
+
 def assert_traffic_is_as_listed(program, call):
     """Holds `program.collectives` to what the transport counts during `call()`."""
     instance, ranks = program._instance, range(program._executable.rank_count)

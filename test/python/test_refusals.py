@@ -64,8 +64,6 @@ def test_models(function, args, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"grad": [0]}, r"grad=\[0\] is not supported"),
-        ({"grad_placements": {0: None}}, "grad_placements=.* is not supported"),
         ({"wire_format": "e4m3"}, "wire_format='e4m3' is not supported"),
         ({"target": "cuda"}, "target='cuda' is not supported"),
         ({"args": randn(3)}, "args must be a tuple"),

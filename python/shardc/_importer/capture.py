@@ -1,16 +1,25 @@
 """Runs `torch.export` on a model that takes and returns any Python structure."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 
 from shardc._arguments import ArgumentList, paths_and_values, replace_tensors
 from shardc._errors import Error
 from shardc._importer.assignments import Assignments
+from shardc._importer.custom_backward import (
+    UnrecordedAutogradCheck,
+    check_no_custom_function,
+    check_no_hooks,
+    recording_autograd,
+)
+from shardc._importer.gradient_request import Source
+from shardc._importer.gradient_stops import GradientStopRecorder, mark_gradient_stops
 from shardc._importer.ops import CONVERTERS
 from shardc._importer.source_lines import recording_lines
 from shardc._results import FlatResult
@@ -29,6 +38,7 @@ class Invocation:
         self.arguments = ArgumentList.of(model, args, kwargs)
         self.named = self.arguments.by_name(args, kwargs)
         self.inputs = [x for _, x in paths_and_values(self.named) if isinstance(x, Tensor)]
+        self.grad_sources: Sequence[Source] = ()
 
     @property
     def module(self) -> nn.Module | None:
@@ -55,11 +65,27 @@ def capture(
     dynamic_dims: Sequence[Mapping[int, Any]] = (),
 ) -> Capture:
     """Traces the model on inputs of `shapes`."""
+    if not invocation.grad_sources:
+        return _capture(invocation, shapes, dynamic_dims)
+    check_no_hooks(invocation.module, invocation.grad_sources)
+    with recording_autograd(invocation.module, invocation.grad_sources):
+        return _capture(invocation, shapes, dynamic_dims)
+
+
+def _capture(
+    invocation: Invocation,
+    shapes: Sequence[Sequence[int]],
+    dynamic_dims: Sequence[Mapping[int, Any]],
+) -> Capture:
+    sources = invocation.grad_sources
     # New tensors, because export would take notice of the examples' strides and aliasing.
     inputs = tuple(
         torch.empty(shape, dtype=example.dtype, device="cpu" if example.is_meta else example.device)
         for shape, example in zip(shapes, invocation.inputs, strict=True)
     )
+    for source in sources:
+        if source.role == "argument":
+            inputs[invocation.arguments.tensors.index(source.name)].requires_grad_()
     traces: list[tuple[FlatResult, Assignments]] = []
 
     def run(*tensors: Tensor) -> list[Tensor]:
@@ -67,8 +93,11 @@ def capture(
         args = [replace_tensors(value, remaining) for value in invocation.args]
         kwargs = {name: replace_tensors(x, remaining) for name, x in invocation.kwargs.items()}
         assignments = Assignments(invocation.module)
-        with recording_lines():
+        autograd_check = UnrecordedAutogradCheck() if sources else contextlib.nullcontext()
+        with recording_lines(), GradientStopRecorder(), autograd_check:
             result = FlatResult(invocation.model(*args, **kwargs))
+        if sources:
+            check_no_custom_function(_loss_of(result))
         assignments.collect()
         traces.append((result, assignments))
         return [*result.tensors, *assignments.new_buffers.values()]
@@ -85,6 +114,8 @@ def capture(
         )
         result, assignments = traces[-1]
         assignments.check_stateless(program.constants.values())
+        if sources:
+            mark_gradient_stops(program.graph_module, _placeholders_of(program, invocation))
         program = program.run_decompositions(decompositions)
         return Capture(program, result, list(assignments.new_buffers))
     except Error:
@@ -94,6 +125,26 @@ def capture(
         for index, path in enumerate(invocation.arguments.tensors):
             message = message.replace(f"L['inputs'][{index}]", path)
         raise Error(message) from error
+
+
+def _loss_of(result: FlatResult) -> Tensor:
+    first = next(iter(result.tensors), None)
+    if first is None or first.ndim or not first.is_floating_point():
+        found = "there is none" if first is None else f"it is {first.dtype} of {list(first.shape)}"
+        raise Error(f"with grad, the first result must be a floating-point scalar, but {found}")
+    return first
+
+
+def _placeholders_of(program: ExportedProgram, invocation: Invocation) -> list[fx.Node]:
+    """Those of the tensors to differentiate by, while only such parameters require a gradient."""
+    signature, parameters = program.graph_signature, program.state_dict
+    paths = {source.name for source in invocation.grad_sources if source.role == "argument"}
+    inputs = zip(signature.user_inputs, invocation.arguments.tensors, strict=True)
+    names = {name for name, path in inputs if path in paths}
+    names |= {
+        x for x, key in signature.inputs_to_parameters.items() if parameters[key].requires_grad
+    }
+    return [node for node in program.graph.find_nodes(op="placeholder") if node.name in names]
 
 
 class _FlatModel(nn.Module):

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from shardc._arguments import paths_and_values
 from shardc._errors import Error, Unsupported
 from shardc._importer.capture import WEIGHT_PREFIX, Capture, Invocation, capture
 from shardc._importer.dynamic_shapes import find_dynamic_dims, shape_to_trace
+from shardc._importer.gradient_request import GradKey, Source, find_sources
 from shardc._importer.graph import convert_graph
 from shardc._importer.small_sizes import admit_small_sizes
 from shardc._importer.source_lines import current_line
@@ -33,12 +34,14 @@ _MAX_INLINE_ELEMENTS = 64
 
 @dataclass(frozen=True)
 class Plan:
-    """The placements that the user gave."""
+    """The placements that the user gave, and what to differentiate by."""
 
     mesh: Mesh
     arguments: Sequence[PlacementLike]
     parameters: Mapping[str, PlacementLike]
     results: Sequence[PlacementLike]
+    grad: Sequence[GradKey]
+    gradients: Mapping[GradKey, PlacementLike]
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
     input_placements = _place_inputs(invocation, plan)
     weights = find_weights(invocation.module)
     place_weights(weights, plan.parameters, plan.mesh)
+    sources = find_sources(plan.grad, plan.gradients, invocation.named, weights, plan.mesh)
+    invocation.grad_sources = sources
     dynamic_dims = find_dynamic_dims(invocation, dynamic_shapes)
 
     shapes = list(map(shape_to_trace, invocation.inputs, dynamic_dims))
@@ -60,7 +65,7 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
     symbols = Symbols(captured.program, invocation.arguments.tensors, dynamic_dims)
     admit_small_sizes(invocation, dynamic_dims, captured, symbols)
 
-    entry = _EntryPoint(captured, symbols)
+    entry = _EntryPoint(captured, symbols, sources)
     for input in zip(
         invocation.arguments.tensors,
         symbols.input_shapes,
@@ -75,7 +80,11 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
 
     aliases = {alias: weight.name for weight in weights for alias in weight.names[1:]}
     interface = Interface(
-        invocation.arguments, captured.result.structure, entry.mutated_inputs, aliases
+        invocation.arguments,
+        captured.result.structure,
+        entry.mutated_inputs,
+        aliases,
+        [source.key for source in sources],
     )
     return ImportedModel(
         module_text([function], plan.mesh, symbols.ranges, interface.to_json()),
@@ -108,7 +117,8 @@ def _place_inputs(invocation: Invocation, plan: Plan) -> list[Placement | None]:
 class _EntryPoint:
     """A function in the making. Its arguments are added first: inputs, then weights."""
 
-    def __init__(self, captured: Capture, symbols: Symbols) -> None:
+    def __init__(self, captured: Capture, symbols: Symbols, sources: Sequence[Source]) -> None:
+        self._sources = {(source.role, source.name): source for source in sources}
         self._program, self._symbols = captured.program, symbols
         self._assigned_buffers = captured.assigned_buffers
         self._source = current_line()
@@ -123,13 +133,13 @@ class _EntryPoint:
         self, path: str, shape: Shape, dtype: torch.dtype, placement: Placement | None
     ) -> None:
         port = Port(self._argument(f"argument '{path}'", shape, dtype), placement)
-        self._arguments.append((port, Location(path, self._source)))
+        self._add_port(port, "argument", path)
         self._inputs.append(port)
 
     def add_weight(self, weight: Weight) -> Value:
         value = self._argument(str(weight), weight.tensor.shape, weight.tensor.dtype)
         port = Port(value, weight.placement, {f"nn.{weight.role}": weight.name})
-        self._arguments.append((port, Location(weight.name, self._source)))
+        self._add_port(port, weight.role, weight.name)
         self._weights_by_name.update(dict.fromkeys(weight.names, (weight, value)))
         self.weights.append(weight)
         return value
@@ -143,6 +153,11 @@ class _EntryPoint:
         outputs = convert_graph(self._program.graph, values, self._builder, self._symbols)
         results = self._results(outputs, input_names, plan)
         return Function(name, self._arguments, self._builder.lines, results, location)
+
+    def _add_port(self, port: Port, role: str, name: str) -> None:
+        if source := self._sources.get((role, name)):
+            port = replace(port, requires_grad=True, grad_placement=source.grad_placement)
+        self._arguments.append((port, Location(name, self._source)))
 
     def _argument(self, what: str, shape: Shape, dtype: torch.dtype) -> Value:
         try:

@@ -43,7 +43,7 @@ def place_weights(
 ) -> None:
     placed_by: dict[Weight, str] = {}
     for pattern, given in patterns.items():
-        for weight in _matches(pattern, weights):
+        for weight in match_weights(pattern, weights):
             placement = fit_placement(given, mesh, weight.tensor.ndim, f"{weight} ('{pattern}')")
             if placement is None:
                 continue
@@ -55,7 +55,7 @@ def place_weights(
             weight.placement, placed_by[weight] = placement, pattern
 
 
-def _matches(pattern: str, weights: Sequence[Weight]) -> list[Weight]:
+def match_weights(pattern: str, weights: Sequence[Weight]) -> list[Weight]:
     """The parameters that match, or failing that the buffers."""
     found = [
         weight

@@ -18,12 +18,17 @@ class Port:
     value: Value
     placement: Placement | None = None
     names: Mapping[str, str] = field(default_factory=dict)
+    requires_grad: bool = False
+    grad_placement: Placement | None = None
 
     def __str__(self) -> str:
         attributes = [f"{key} = {quote(name)}" for key, name in self.names.items()]
-        if self.placement is not None:
-            entries = comma_separated(map(_axis_placement_text, self.placement))
-            attributes.append(f"spmd.placement = #spmd.placement<{entries}>")
+        if self.requires_grad:
+            attributes.append("nn.requires_grad")
+        for key, given in (("placement", self.placement), ("grad_placement", self.grad_placement)):
+            if given is not None:
+                entries = comma_separated(map(_axis_placement_text, given))
+                attributes.append(f"spmd.{key} = #spmd.placement<{entries}>")
         return f"{self.value.type}" + (f" {{{comma_separated(attributes)}}}" if attributes else "")
 
 

@@ -114,6 +114,10 @@ def check_index(x: Value, bound: Size, message: str) -> Value:
     )
 
 
+def detach(x: Value) -> Value:
+    return x.builder.emit(f"nn.detach {x} : {x.type}", x.type)
+
+
 def optional_operand(keyword: str, operand: Value | None) -> str:
     """The clause by which a composite takes an operand that it can do without."""
     return "" if operand is None else f" {keyword}({operand} : {operand.type})"

@@ -6,6 +6,7 @@ An argument that only determines the result's type is read from that.
 from collections.abc import Sequence
 
 from shardc._importer.call import Call, wrap_dim
+from shardc._importer.gradient_stops import STOP_GRADIENT
 from shardc._importer.registry import aten, converts
 from shardc._mlir import nn
 from shardc._mlir.builder import Value
@@ -15,6 +16,11 @@ from shardc._mlir.sizes import Size
 @converts(aten.alias.default, aten.clone.default, aten._to_copy.default)
 def copy_of(call: Call, x: Value, *, dtype: object = None) -> Value:
     return call.convert(x, call.result)
+
+
+@converts(STOP_GRADIENT)
+def stop_gradient(call: Call, x: Value) -> Value:
+    return nn.detach(x)
 
 
 @converts(aten.copy.default)
