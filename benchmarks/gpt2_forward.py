@@ -67,6 +67,8 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_num_threads(options.ranks)
     model = AutoModelForCausalLM.from_pretrained("openai-community/gpt2").eval()
+    for parameter in model.parameters():  # As mapped from the file, they are not even aligned.
+        parameter.data = parameter.data.clone()
     tokens = torch.randint(model.config.vocab_size, (1, options.tokens))
     program = shardc.compile(
         model, (tokens,), Mesh(tp=options.ranks), kwargs={"use_cache": False}, param_placements=PLAN

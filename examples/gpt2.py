@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections import Counter
 from pathlib import Path
 
 import torch
@@ -43,9 +44,10 @@ def main() -> None:
     logits, expected = program(tokens).logits, model(tokens).logits
 
     print(f"{len(program.collectives)} collectives on {mesh}:")
-    for collective in program.collectives:
+    for collective, count in Counter(program.collectives).items():
         size, place = collective.input_bytes, Path(collective.location).name
-        print(f"  {collective.kind} of {size} bytes at {place}: {collective.reason}")
+        print(f"{count:4} x {collective.kind} of {size} bytes at {place}")
+        print(f"       {collective.reason}")
     share = program.parameter_bytes / sum(parameter.nbytes for parameter in model.parameters())
     error, largest = (logits - expected).abs().max(), expected.abs().max()
     print(f"Weights on the busiest rank: {program.parameter_bytes / 2**20:.0f} MiB ({share:.0%})")

@@ -78,6 +78,11 @@ def test_a_collective_points_at_the_line_that_needs_it():
     assert collective.reason
 
 
+def test_an_op_of_pytorch_s_own_points_at_the_line_that_compiles_it():
+    program = shardc.compile(torch.sum, (randn(6),), Mesh(x=2), in_placements=[Shard(0)])
+    assert program.collectives[0].location == f"{__file__}:{inspect.currentframe().f_lineno - 1}"
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

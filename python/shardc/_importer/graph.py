@@ -62,12 +62,7 @@ class _GraphConverter:
                 self.values[node] = self._symbols.translate(fake)
             return
         if node.target not in CONVERTERS and node.target is not operator.getitem:
-            overload = getattr(node.target, "_overloadname", "default")
-            raise Unsupported(
-                "not supported"
-                if overload == "default"
-                else f"overload {overload} is not supported"
-            )
+            raise Unsupported(_why_no_converter(node.target))
         if not has_operands:  # The op that should have given one is already in the list.
             self._stand_in_for(node)
             return
@@ -95,6 +90,12 @@ class _GraphConverter:
 
     def _types_of(self, fake: object) -> list[TensorType]:
         return [self._symbols.type_of(x) for x in pytree.tree_leaves(fake) if x is not None]
+
+
+def _why_no_converter(target: Any) -> str:
+    if any(op.overloadpacket is getattr(target, "overloadpacket", None) for op in CONVERTERS):
+        return f"overload {target._overloadname} is not supported"
+    return "not supported"
 
 
 def _finish(value: Value, expected: TensorType) -> Value:

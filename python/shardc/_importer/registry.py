@@ -53,7 +53,7 @@ class Converter:
 
 
 # Export decomposes every op that it can, but for these.
-CONVERTERS: dict[object, Converter] = {}
+CONVERTERS: dict[Any, Converter] = {}
 
 
 def converts(*ops: OpOverload) -> Callable[[_Function], _Function]:

@@ -4,7 +4,6 @@ The stack traces of `torch.export` keep only functions that are named `forward`.
 """
 
 import inspect
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -24,10 +23,12 @@ def current_line() -> SourceLine:
     """The innermost line on the call stack that is not inside PyTorch or this package."""
     frame = inspect.currentframe()
     while frame is not None:
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _INTERNAL_PACKAGES:
-            return SourceLine(frame.f_code.co_filename, frame.f_lineno or 0)
+        file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+        is_generated = file.startswith("<") and module != "__main__"
+        if not is_generated and module.partition(".")[0] not in _INTERNAL_PACKAGES:
+            return SourceLine(file, frame.f_lineno or 0)
         frame = frame.f_back
-    return SourceLine(sys.argv[0], 0)
+    return SourceLine("<unknown>", 0)
 
 
 def line_of(node: fx.Node) -> SourceLine:
