@@ -133,7 +133,7 @@ private:
   void addOutput(func::FuncOp function, unsigned number);
   void describe(format::TensorT &tensor, Value value,
                 const spmd::Layout &layout, DictionaryAttr attributes);
-  std::unique_ptr<format::RegionT> getRegion(const spmd::Layout &layout);
+  std::unique_ptr<format::RegionT> getRegion(ArrayRef<IndexSet> dims);
   std::vector<format::RankDigit> getDigits(ArrayRef<spmd::Axis> axes) const;
 
   void addConstant(arith::ConstantOp op);
@@ -257,7 +257,7 @@ void ProgramWriter::describe(format::TensorT &tensor, Value value,
   tensor.location = SourceLocation(value.getLoc()).str();
   tensor.element_type = convertElementType(value.getType());
   tensor.shape = expressions.getAll(layout.getShape());
-  tensor.region = getRegion(layout);
+  tensor.region = getRegion(layout.getRegion(mesh));
   tensor.partial = getDigits(layout.partial.getAxes());
   tensor.combiner = convert(layout.partial.getCombiner());
   if (auto placements = spmd::findPlacements(attributes, mesh))
@@ -267,9 +267,9 @@ void ProgramWriter::describe(format::TensorT &tensor, Value value,
 }
 
 std::unique_ptr<format::RegionT>
-ProgramWriter::getRegion(const spmd::Layout &layout) {
+ProgramWriter::getRegion(ArrayRef<IndexSet> dims) {
   auto region = std::make_unique<format::RegionT>();
-  for (const IndexSet &held : layout.getRegion(mesh)) {
+  for (const IndexSet &held : dims) {
     format::DimensionT &dimension = append(region->dims);
     for (const auto &[size, start, extent] : held.factors)
       dimension.factors.push_back({expressions.get(size),
@@ -354,7 +354,8 @@ void ProgramWriter::addMatmul(exec::MatmulOp op) {
 void ProgramWriter::addCollective(spmd::CollectiveOpInterface op) {
   spmd::Move move = op.getMove();
   format::CollectiveStartT start;
-  start.kind = convert(move.kind);
+  auto fetch = dyn_cast<spmd::FetchOp>(op.getOperation());
+  start.kind = convert(fetch ? spmd::MoveKind::Exchange : move.kind);
   start.group = getDigits(move.group);
   if (isa<spmd::AllReduceOp, spmd::ReduceScatterOp>(op))
     start.combiner = convert(op.getCombiner());
@@ -362,16 +363,17 @@ void ProgramWriter::addCollective(spmd::CollectiveOpInterface op) {
   start.reason = op.getReason();
 
   spmd::ShardingAttr sharding = op.getSharding();
-  for (auto [source, destination, has, wants] :
-       llvm::zip_equal(op->getOperands(), op->getResults(),
+  for (auto [index, source, destination, has, wants] :
+       llvm::enumerate(op->getOperands(), op->getResults(),
                        sharding.getOperands(), sharding.getResults())) {
     format::TransferT &transfer = append(start.transfers);
     transfer.element_type = convertElementType(source.getType());
     transfer.source = std::make_unique<format::Address>(getAddress(source));
     transfer.destination =
         std::make_unique<format::Address>(getAddress(destination));
-    transfer.has = getRegion(has);
-    transfer.wants = getRegion(wants);
+    transfer.has = getRegion(has.getRegion(mesh));
+    transfer.wants =
+        getRegion(fetch ? fetch.getWanted(index) : wants.getRegion(mesh));
     transfer.max_source_bytes = getMaxBytes(source.getType(), ranges);
     transfer.max_destination_bytes = getMaxBytes(destination.getType(), ranges);
   }

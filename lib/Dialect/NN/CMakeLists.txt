@@ -36,6 +36,7 @@ shardc_library(ShardcNNDialect
   IR/Subscripts.cpp
   IR/TensorBuilder.cpp
   IR/ViewOps.cpp
+  IR/WindowOps.cpp
   LINK ShardcSupport)
 
 shardc_library(ShardcNNTransforms

@@ -29,6 +29,7 @@ shardc_library(ShardcSPMDDialect
 shardc_library(ShardcSPMDTransforms
   Transforms/BucketCollectives.cpp
   Transforms/CostModel.cpp
+  Transforms/Halos.cpp
   Transforms/InsertReshards.cpp
   Transforms/Localize.cpp
   Transforms/LocalMoves.cpp

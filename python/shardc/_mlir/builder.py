@@ -1,6 +1,6 @@
 """The body of a function, and the values in it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import sympy
@@ -54,6 +54,12 @@ class Builder:
         result = Value(self, f"%{len(self.lines)}", type)
         self.lines.append(f"{result} = {op} {self.location}")
         return result
+
+    def emit_many(self, op: str, types: Sequence[TensorType]) -> list[Value]:
+        """Appends the text of an op that has several results."""
+        name = f"%{len(self.lines)}"
+        self.lines.append(f"{name}:{len(types)} = {op} {self.location}")
+        return [Value(self, f"{name}#{index}", type) for index, type in enumerate(types)]
 
     def always_at_most(self, lhs: Size, rhs: Size) -> bool:
         """Whether the symbols' ranges prove that `lhs <= rhs`."""

@@ -77,6 +77,16 @@ def reduce(combiner: str, x: Value, dims: Sequence[int]) -> Value:
     )
 
 
+def arg_reduce(combiner: str, x: Value, dim: int) -> list[Value]:
+    """The largest or smallest elements along `dim`, and their indices."""
+    shape = (*x.shape[:dim], *x.shape[dim + 1 :])
+    results = [TensorType(shape, x.dtype), TensorType(shape, torch.int64)]
+    return x.builder.emit_many(
+        f"nn.arg_reduce {combiner} {x} dim = {dim} : {x.type} -> {comma_separated(results)}",
+        results,
+    )
+
+
 def scan(combiner: str, x: Value, dim: int) -> Value:
     return x.builder.emit(f"nn.scan {combiner} {x} dim = {dim} : {x.type}", x.type)
 

@@ -155,6 +155,67 @@ LogicalResult ExchangeOp::verify() {
   return verifyMove(*this, MoveKind::Exchange);
 }
 
+/// The first dimension that is split, or else the rank.
+static unsigned findSplitDim(const Layout &layout) {
+  return llvm::find_if(layout.dims, std::mem_fn(&DimLayout::isSplit)) -
+         layout.dims.begin();
+}
+
+static LogicalResult verifyFetched(FetchOp op, unsigned index) {
+  const Layout &source = op.getSharding().getOperands()[index];
+  Value input = op.getInputs()[index], output = op.getOutputs()[index];
+  if (failed(verifyTensor(op, input.getType(), source)))
+    return failure();
+  Shape shape = source.getShape();
+  unsigned dim = findSplitDim(source);
+  if (llvm::count_if(source.dims, std::mem_fn(&DimLayout::isSplit)) != 1 ||
+      source.dims[dim].getFactors().size() != 1 || source.partial ||
+      op.getSharding().getResults()[index] != Layout::replicated(shape))
+    return op.emitOpError("must gather one dimension that is split into runs");
+  if (normalize(source.getSplitAxes()) !=
+      normalize(op.getSharding().getOperands().front().getSplitAxes()))
+    return op.emitOpError("must move all its tensors over the same axes");
+
+  if (nn::getRank(output) == shape.size())
+    shape[dim] = nn::getShape(output)[dim];
+  if (output.getType() != nn::getTensorType(shape, getElementTypeOrSelf(input)))
+    return op.emitOpError("cannot change a tensor's other dimensions or its "
+                          "element type");
+  SymbolRanges ranges = nn::getSymbolRanges(op);
+  bool isDeclared = true;
+  cast<nn::SizeAttr>(op.getStarts()[index])
+      .getValue()
+      .forEachSymbol(
+          [&](StringRef name) { isDeclared &= ranges.contains(name); });
+  if (!isDeclared)
+    return op.emitOpError("starts at a symbol that is not in nn.symbols");
+  return success();
+}
+
+LogicalResult FetchOp::verify() {
+  if (!nn::isPerRank(*this))
+    return emitOpError("must be in a per-rank module");
+  size_t count = getNumOperands();
+  if (count == 0 || getNumResults() != count || getStarts().size() != count ||
+      getSharding().getOperands().size() != count ||
+      getSharding().getResults().size() != count)
+    return emitOpError(
+        "needs a result, a start and two layouts for each operand");
+  return success(llvm::all_of(llvm::seq<unsigned>(count), [&](unsigned index) {
+    return succeeded(verifyFetched(*this, index));
+  }));
+}
+
+SmallVector<IndexSet> FetchOp::getWanted(unsigned index) {
+  const Layout &source = getSharding().getOperands()[index];
+  auto wanted = llvm::map_to_vector(source.getShape(), IndexSet::whole);
+  unsigned dim = findSplitDim(source);
+  FactorRange &run = wanted[dim].factors.front();
+  run.start = cast<nn::SizeAttr>(getStarts()[index]).getValue();
+  run.extent = nn::getShape(getOutputs()[index])[dim];
+  return wanted;
+}
+
 ValueRange spmd::buildMove(OpBuilder &builder, Location loc, ValueRange inputs,
                            const Layouts &sources, const Layouts &targets,
                            const Twine &reason, const Mesh *mesh) {

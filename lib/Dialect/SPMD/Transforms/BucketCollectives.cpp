@@ -149,9 +149,41 @@ static SmallVector<Bucket> findBuckets(func::FuncOp function, int64_t limit) {
   }
 }
 
+static std::string getJointReason(ArrayRef<CollectiveOpInterface> members) {
+  CollectiveOpInterface first = members.front();
+  return (first.getReason() + " (with " + Twine(members.size() - 1) + " more)")
+      .str();
+}
+
+/// As `merge`, for ops whose results do not follow from their layouts.
+static void mergeFetches(ArrayRef<CollectiveOpInterface> members) {
+  SmallVector<Value> inputs, outputs;
+  Layouts sources, targets;
+  SmallVector<Attribute> starts;
+  for (Operation *member : members) {
+    auto fetch = cast<FetchOp>(member);
+    llvm::append_range(inputs, fetch.getInputs());
+    llvm::append_range(outputs, fetch.getOutputs());
+    llvm::append_range(sources, fetch.getSharding().getOperands());
+    llvm::append_range(targets, fetch.getSharding().getResults());
+    llvm::append_range(starts, fetch.getStarts());
+  }
+  OpBuilder builder(members.front());
+  auto merged = FetchOp::create(
+      builder, members.front()->getLoc(), ValueRange(outputs).getTypes(),
+      inputs, ShardingAttr::get(builder.getContext(), sources, targets),
+      builder.getArrayAttr(starts), getJointReason(members));
+  for (auto [output, replacement] : zip_equal(outputs, merged.getOutputs()))
+    output.replaceAllUsesWith(replacement);
+  for (Operation *member : members)
+    member->erase();
+}
+
 /// Puts one op in the place of the first member, which may leave it ahead of
 /// its operands. A transfer that several members have is made once.
 static void merge(SmallVector<CollectiveOpInterface> members) {
+  if (isa<FetchOp>(members.front()))
+    return mergeFetches(members);
   SmallVector<Value> inputs;
   Layouts sources, targets;
   SmallVector<std::pair<Value, unsigned>> replacements;
@@ -177,10 +209,9 @@ static void merge(SmallVector<CollectiveOpInterface> members) {
   CollectiveOpInterface first = members.front();
   OpBuilder builder(first);
   Mesh mesh = getMesh(first);
-  ValueRange outputs = buildMove(
-      builder, first.getLoc(), inputs, sources, targets,
-      first.getReason() + " (with " + Twine(members.size() - 1) + " more)",
-      nn::isPerRank(first) ? &mesh : nullptr);
+  ValueRange outputs = buildMove(builder, first.getLoc(), inputs, sources,
+                                 targets, getJointReason(members),
+                                 nn::isPerRank(first) ? &mesh : nullptr);
   for (auto [output, index] : replacements)
     output.replaceAllUsesWith(outputs[index]);
   for (CollectiveOpInterface member : members)

@@ -67,6 +67,9 @@ double CostModel::getOpCost(Operation *op, const OpSplit &split) const {
   addTraffic(op->getResultTypes(), split.getResultLayouts());
   for (const nn::DimFactors &factors : rule.contractions)
     cost += countIndices(split, factors) / kMultiplyAdds;
+  // Halos are thin, so their bytes count for little.
+  if (!split.getAxes(FactorKind::Windowed).empty())
+    cost += kLatency;
 
   int64_t ranks = countRanks(split.getAxes(FactorKind::Summarized));
   if (ranks == 1)

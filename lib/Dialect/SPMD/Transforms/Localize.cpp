@@ -5,6 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Halos.h"
 #include "LocalMoves.h"
 #include "OpSplit.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
@@ -135,6 +136,8 @@ struct LocalizePass : spmd::impl::LocalizePassBase<LocalizePass> {
       return localizeSummarized(builder, cast<nn::SummarizedOpInterface>(op),
                                 view, group, mesh);
     }
+    if (!split.getAxes(FactorKind::Windowed).empty())
+      addHalos(builder, cast<nn::WindowedOpInterface>(op), split, mesh, view);
     if (auto shardable = dyn_cast<nn::ShardableOpInterface>(op))
       return shardable.localize(builder, view);
     return nn::cloneForRank(builder, op, view);

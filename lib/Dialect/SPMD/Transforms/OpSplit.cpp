@@ -49,17 +49,24 @@ bool OpSplit::isRecoverable() const {
 // Layouts
 //===----------------------------------------------------------------------===//
 
+/// The two windowed factors share their axes, which count as the source's.
+static unsigned findAxisOwner(const nn::ShardingRule &rule, unsigned factor) {
+  return rule.factors[factor].kind == FactorKind::Windowed ? rule.window.source
+                                                           : factor;
+}
+
 Axes OpSplit::getAxes() const {
   Axes axes = passed.getAxes();
-  for (const DimLayout &factor : factors)
-    axes.append(factor.getAxes());
+  for (auto [index, factor] : llvm::enumerate(factors))
+    if (findAxisOwner(*rule, index) == index)
+      axes.append(factor.getAxes());
   return axes;
 }
 
 Axes OpSplit::getAxes(FactorKind kind) const {
   Axes axes;
-  for (auto [factor, layout] : zip_equal(rule->factors, factors))
-    if (factor.kind == kind)
+  for (auto [index, factor, layout] : llvm::enumerate(rule->factors, factors))
+    if (factor.kind == kind && findAxisOwner(*rule, index) == index)
       axes.append(layout.getAxes());
   return axes;
 }
@@ -106,7 +113,8 @@ bool OpSplit::adoptFactor(unsigned factor, const DimLayout &layout) {
   if (!layout.isSplit() || layout == factors[factor] ||
       rule->factors[factor].kind == FactorKind::Whole)
     return false;
-  Axes taken = *subtract(getAxes(), factors[factor].getAxes());
+  Axes taken =
+      *subtract(getAxes(), factors[findAxisOwner(*rule, factor)].getAxes());
   DimLayout allowed =
       layout.coarsen([&](const Axis &axis) { return !overlaps(axis, taken); });
   std::optional<Axes> added = allowed.getAxesBeyond(factors[factor]);
@@ -114,6 +122,9 @@ bool OpSplit::adoptFactor(unsigned factor, const DimLayout &layout) {
       (rule->factors[factor].needsRuns && allowed.getFactors().size() > 1))
     return false;
   factors[factor] = allowed;
+  if (rule->factors[factor].kind == FactorKind::Windowed)
+    for (unsigned each : {rule->window.source, rule->window.target})
+      factors[each] = DimLayout(rule->factors[each].size, allowed.getAxes());
   return true;
 }
 

@@ -4,6 +4,7 @@ from shardc._importer.ops import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    convolution,
     creation,
     division,
     indexing,
@@ -11,8 +12,11 @@ from shardc._importer.ops import (  # noqa: F401
     losses,
     matmul,
     normalization,
+    pooling,
     reductions,
+    shifts,
     slices,
+    upsampling,
     views,
 )
 from shardc._importer.registry import CONVERTERS

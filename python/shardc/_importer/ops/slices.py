@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from torch.utils._sympy import functions
 
 from shardc._errors import Unsupported
-from shardc._importer.call import Call, Scalar, wrap_dim
+from shardc._importer.call import Call, wrap_dim
 from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
 from shardc._mlir.sizes import Size, canonical
-from shardc._mlir.types import TensorType
 
 
 @converts(aten.slice.Tensor)
@@ -35,25 +34,6 @@ def cat(call: Call, parts: Sequence[Value], dim: int) -> Value:
     # PyTorch skips a part of shape [0] whatever the rank of the others.
     parts = [part for part in parts if part.shape != (0,)] or parts
     return nn.concat([arith.cast(x, call.result.dtype) for x in parts], wrap_dim(dim, parts[0]))
-
-
-@converts(aten.constant_pad_nd.default)
-def pad(call: Call, x: Value, amounts: Sequence[Size], value: Scalar) -> Value:
-    def filler(length: Size) -> list[Value]:
-        if length == 0:
-            return []
-        return [call.convert(value, TensorType(nn.resized(x.shape, dim, length), x.dtype))]
-
-    for index in range(len(amounts) // 2):
-        dim = x.rank - 1 - index
-        before, after = amounts[2 * index : 2 * index + 2]
-        # A negative amount crops.
-        skip, drop = (-amount if _is_negative(x, amount) else 0 for amount in (before, after))
-        if not x.builder.always_at_most(skip + drop, x.shape[dim]):
-            raise Unsupported("it crops more than the tensor has")
-        kept = nn.slice(x, dim, skip, x.shape[dim] - skip - drop)
-        x = nn.concat([*filler(before + skip), kept, *filler(after + drop)], dim)
-    return x
 
 
 @converts(aten.slice_scatter.default)

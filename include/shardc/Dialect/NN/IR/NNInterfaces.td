@@ -58,6 +58,22 @@ def NN_SummarizedOpInterface
   ];
 }
 
+def NN_WindowedOpInterface
+    : OpInterface<"WindowedOpInterface", [NN_ShardableOpInterface]> {
+  let cppNamespace = "::shardc::nn";
+  let description = [{
+    An op in which a run of the results depends on only a run of the first
+    operand. When its windowed factors are split, localization fetches that run,
+    and `localize` finds it in the view in place of the rank's own part.
+  }];
+  let methods = [
+    InterfaceMethod<[{
+      The first index of the source factor that the rank's results depend on,
+      and the one after the last. Both may be outside the factor.
+    }], "std::pair<Size, Size>", "getReach", (ins "const LocalView &":$view)>,
+  ];
+}
+
 def NN_CompositeOpInterface : OpInterface<"CompositeOpInterface"> {
   let cppNamespace = "::shardc::nn";
   let description = "An op that code generation sees as simpler ops.";

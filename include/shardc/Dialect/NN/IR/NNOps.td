@@ -10,5 +10,6 @@ include "shardc/Dialect/NN/IR/PositionOps.td"
 include "shardc/Dialect/NN/IR/ReductionOps.td"
 include "shardc/Dialect/NN/IR/SoftmaxOps.td"
 include "shardc/Dialect/NN/IR/ViewOps.td"
+include "shardc/Dialect/NN/IR/WindowOps.td"
 
 #endif // SHARDC_DIALECT_NN_IR_NNOPS_TD

@@ -23,6 +23,8 @@ enum class FactorKind {
   Reduced,
   /// Splitting it costs one exchange of summaries.
   Summarized,
+  /// Splitting it costs fetching the range that the rank's results read.
+  Windowed,
   /// Each rank needs all of it.
   Whole,
 };
@@ -45,6 +47,15 @@ struct Linearity {
   SmallVector<unsigned, 2> operands;
 };
 
+/// Windowed factors come as a pair. Their sizes differ, but the same axes split
+/// both.
+struct WindowFactors {
+  /// Of the first operand, in which it is also the number of the dimension.
+  unsigned source = 0;
+  /// Of the results.
+  unsigned target = 0;
+};
+
 struct ShardingRule {
   SmallVector<RuleFactor> factors;
   SmallVector<TensorFactors, 2> operands;
@@ -57,6 +68,8 @@ struct ShardingRule {
   SmallVector<DimFactors, 1> contractions;
   /// How many numbers summarize one index of the parallel factors.
   unsigned summaryWidth = 0;
+  /// Which factors are windowed, if any are.
+  WindowFactors window;
 
   unsigned addFactor(const Size &size, FactorKind kind = FactorKind::Parallel);
   /// Adds a factor for each dimension, and returns a tensor made of them.

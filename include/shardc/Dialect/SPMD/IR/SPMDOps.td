@@ -163,4 +163,33 @@ def SPMD_ExchangeOp : SPMD_CollectiveOp<"exchange"> {
   }];
 }
 
+def SPMD_FetchOp : SPMD_CollectiveOp<"fetch"> {
+  let summary = "An all-gather of which each rank receives only one run";
+  let description = [{
+    Result `i` is the gathered dimension from `starts[i]` on, as far as its type
+    says. The runs of different ranks may overlap, or be empty. It runs as an
+    exchange.
+
+    ```
+             [4<tp:2>]      one element from 2 - rank.tp on
+    rank 0   [1 2]     ->   [3]
+    rank 1   [3 4]          [2]
+    ```
+
+    It is only in per-rank modules. Each input is split in one dimension, into
+    runs, and each result lies inside that dimension.
+  }];
+  let arguments = (ins Variadic<NN_Tensor>:$inputs, SPMD_ShardingAttr:$sharding,
+      TypedArrayAttrBase<NN_SizeAttr, "sizes">:$starts,
+      DefaultValuedStrAttr<StrAttr, "">:$reason);
+  let assemblyFormat = [{
+    $inputs $sharding `from` $starts (`because` $reason^)? attr-dict
+    `:` type($inputs) `->` type($outputs)
+  }];
+  let extraClassDeclaration = [{
+    /// What the rank receives of each dimension of tensor `index`.
+    SmallVector<IndexSet> getWanted(unsigned index);
+  }];
+}
+
 #endif // SHARDC_DIALECT_SPMD_IR_SPMDOPS_TD

@@ -1,0 +1,123 @@
+//===- Halos.cpp - What a windowed op needs from other ranks --------------===//
+//
+// A rank fetches only the indices that it reads before and after its own, from
+// whichever ranks have them, and joins the three pieces:
+//
+//   index    0 1 2 3 4 5 6 7 8 9
+//   owns             4 5 6
+//   reads        2 3 4 5 6 7          [2 3] [4 5 6] [7]    starts at 2
+//   reads    0 1                      [0 1] [4 5 6]        starts at 0
+//   reads                    8 9            [4 5 6] [8 9]  starts at 5
+//
+// After a gap the rank's own part stands in for indices that it does not hold,
+// but then it reads none of those.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Halos.h"
+
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/SPMD/IR/SPMDOps.h"
+
+using namespace shardc;
+using namespace shardc::spmd;
+
+/// Tries each rank, since intervals over all of them at once would bound a halo
+/// by the whole dimension.
+static int64_t findUpperBound(const Size &size, const Mesh &mesh,
+                              const SymbolRanges &ranges) {
+  const Axis *axis = nullptr;
+  size.forEachSymbol([&](StringRef name) {
+    if (std::optional<unsigned> index = mesh.findAxisOfSymbol(name))
+      axis = &mesh.axes[*index];
+  });
+  if (!axis)
+    return size.getBounds(ranges).max;
+
+  std::string symbol = Mesh::getSymbolName(*axis);
+  int64_t bound = std::numeric_limits<int64_t>::min();
+  for (int64_t coordinate : llvm::seq(axis->size)) {
+    Size onRank = size.substitute([&](StringRef name) {
+      return name == symbol ? Size(coordinate) : Size::symbol(name);
+    });
+    bound = std::max(bound, findUpperBound(onRank, mesh, ranges));
+  }
+  return bound;
+}
+
+/// The runs `wanted` of a dimension of which `input` is the rank's part.
+static ValueRange buildFetch(nn::TensorBuilder &builder, Value input,
+                             unsigned dim, const DimLayout &layout,
+                             ArrayRef<FactorRange> wanted,
+                             const Twine &reason) {
+  // The other dimensions have one size within the group, so their axes need not
+  // appear in the layouts.
+  Shape shape = nn::getShape(input);
+  shape[dim] = layout.getSize();
+  Layout whole = Layout::replicated(shape), source = whole;
+  source.dims[dim] = layout;
+
+  SmallVector<Type> types;
+  SmallVector<Attribute> starts;
+  for (const FactorRange &run : wanted) {
+    shape[dim] = run.extent;
+    types.push_back(nn::getTensorType(shape, getElementTypeOrSelf(input)));
+    starts.push_back(nn::SizeAttr::get(builder.getContext(), run.start));
+  }
+  size_t count = wanted.size();
+  return FetchOp::create(builder, types, SmallVector<Value>(count, input),
+                         ShardingAttr::get(builder.getContext(),
+                                           Layouts(count, source),
+                                           Layouts(count, whole)),
+                         builder.getArrayAttr(starts), reason.str())
+      .getOutputs();
+}
+
+void spmd::addHalos(nn::TensorBuilder &builder, nn::WindowedOpInterface op,
+                    const OpSplit &split, const Mesh &mesh,
+                    nn::LocalView &view) {
+  unsigned dim = split.getRule().window.source;
+  FactorRange &own = view.factors[dim].factors.front();
+  Size ownEnd = own.start + own.extent;
+  auto [first, end] = op.getReach(view);
+  Size start = Size::min(Size::max(first, 0), own.size);
+  // A rank without results reads nothing.
+  Size atMost =
+      own.size * view.factors[split.getRule().window.target].getExtent();
+
+  SymbolRanges ranges = nn::getSymbolRanges(op);
+  SmallVector<FactorRange, 2> halos;
+  // Symbols often cancel in `overhang`, which no clamp hides them in.
+  auto addHalo = [&](const Size &from, const Size &to, const Size &overhang) {
+    Size extent = Size::min(to - from, atMost);
+    int64_t bound = std::min(findUpperBound(extent, mesh, ranges),
+                             findUpperBound(overhang, mesh, ranges));
+    if (bound > 0)
+      halos.push_back({own.size, from, Size::min(Size::max(extent, 0), bound)});
+    return bound > 0;
+  };
+  bool hasHaloBefore =
+      addHalo(start, Size::min(end, own.start), own.start - first);
+  addHalo(Size::max(start, ownEnd), Size::min(end, own.size), end - ownEnd);
+  if (halos.empty())
+    return;
+
+  const DimLayout &layout = split.getFactor(dim);
+  std::string axes = llvm::join(
+      llvm::map_range(layout.getAxes(), std::mem_fn(&Axis::name)), ", ");
+  Value &input = view.operands.front();
+  SmallVector<Value> pieces =
+      buildFetch(builder, input, dim, layout, halos,
+                 op->getName().getStringRef() +
+                     " reads beyond the rank's part along " + axes);
+  pieces.insert(pieces.begin() + hasHaloBefore, input);
+
+  own.start = Size::min(start, own.start) + Size::max(start - ownEnd, 0);
+  for (const FactorRange &halo : halos)
+    own.extent += halo.extent;
+  Shape shape = nn::getShape(input);
+  shape[dim] = own.extent;
+  input = nn::ConcatOp::create(
+      builder, nn::getTensorType(shape, getElementTypeOrSelf(input)), pieces,
+      dim);
+}
