@@ -88,6 +88,42 @@ def check_split_gradients(function, args, split, **options):
     return check_gradients(function, args, mesh, in_placements=placements, **options)
 
 
+def check_gradients_of_each(functions, args, split):
+    """Compares the results and gradients of named functions, in one program to save time."""
+    mesh, dims = SPLITS[split]
+    slots = [(name, index) for name in functions for index in range(len(args))]
+    inputs = [args[index] for _, index in slots]
+    grad = [position for position, x in enumerate(inputs) if x.is_floating_point()]
+
+    def weighted_sum(y):
+        return (y * (torch.arange(y.numel()).reshape(y.shape).cos() + 2)).sum()
+
+    def loss(*xs):
+        own = (xs[start : start + len(args)] for start in range(0, len(xs), len(args)))
+        results = {name: f(*next(own)) for name, f in functions.items()}
+        return sum(map(weighted_sum, results.values())), results
+
+    placements = [[Shard(dim) if x.ndim else Replicate() for dim in dims] for x in inputs]
+    examples = [torch.zeros_like(x) for x in inputs]
+    program = shardc.compile(loss, examples, mesh, in_placements=placements, grad=grad)
+    (_, results), grads = program(*inputs)
+
+    leaves = [x.clone().requires_grad_(x.is_floating_point()) for x in inputs]
+    total, expected = loss(*leaves)
+    expected_grads = torch.autograd.grad(total, [leaves[i] for i in grad], materialize_grads=True)
+    assert_same(results, expected)
+    assert_same(
+        {slots[i]: grads[i] for i in grad},
+        {slots[i]: gradient for i, gradient in zip(grad, expected_grads, strict=True)},
+    )
+
+
+def families(**by_name):
+    """Parametrizes a test by named `functions` and the `args` that each of them takes."""
+    rows = [pytest.param(named, args, id=name) for name, (named, *args) in by_name.items()]
+    return pytest.mark.parametrize(("functions", "args"), rows)
+
+
 def assert_traffic_is_as_listed(program, call):
     """Holds `program.collectives` to what the transport counts during `call()`."""
     instance, ranks = program._instance, range(program._executable.rank_count)

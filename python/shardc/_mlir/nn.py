@@ -71,7 +71,7 @@ def concat(parts: Sequence[Value], dim: int) -> Value:
 def reduce(combiner: str, x: Value, dims: Sequence[int]) -> Value:
     if not dims:
         return x
-    result = TensorType((size for dim, size in enumerate(x.shape) if dim not in dims), x.dtype)
+    result = _reduced_type(x, dims)
     return x.builder.emit(
         f"nn.reduce {combiner} {x} dims = {sorted(dims)} : {x.type} -> {result}", result
     )
@@ -79,12 +79,31 @@ def reduce(combiner: str, x: Value, dims: Sequence[int]) -> Value:
 
 def arg_reduce(combiner: str, x: Value, dim: int) -> list[Value]:
     """The largest or smallest elements along `dim`, and their indices."""
-    shape = (*x.shape[:dim], *x.shape[dim + 1 :])
-    results = [TensorType(shape, x.dtype), TensorType(shape, torch.int64)]
+    values = _reduced_type(x, [dim])
+    indices = TensorType(values.shape, torch.int64)
     return x.builder.emit_many(
-        f"nn.arg_reduce {combiner} {x} dim = {dim} : {x.type} -> {comma_separated(results)}",
-        results,
+        f"nn.arg_reduce {combiner} {x} dim = {dim} : {x.type} -> {values}, {indices}",
+        [values, indices],
     )
+
+
+def moments(x: Value, dims: Sequence[int]) -> list[Value]:
+    """The mean, and the sum of squared deviations from it."""
+    result = _reduced_type(x, dims)
+    return x.builder.emit_many(
+        f"nn.moments {x} dims = {sorted(dims)} : {x.type} -> {result}", [result, result]
+    )
+
+
+def log_sum_exp(x: Value, dims: Sequence[int]) -> Value:
+    result = _reduced_type(x, dims)
+    return x.builder.emit(
+        f"nn.log_sum_exp {x} dims = {sorted(dims)} : {x.type} -> {result}", result
+    )
+
+
+def _reduced_type(x: Value, dims: Sequence[int]) -> TensorType:
+    return TensorType((size for dim, size in enumerate(x.shape) if dim not in dims), x.dtype)
 
 
 def scan(combiner: str, x: Value, dim: int) -> Value:

@@ -4,6 +4,8 @@ from shardc._importer.ops import (  # noqa: F401
     activations,
     arithmetic,
     attention,
+    channel_norms,
+    clamps,
     convolution,
     creation,
     division,
@@ -16,6 +18,7 @@ from shardc._importer.ops import (  # noqa: F401
     reductions,
     shifts,
     slices,
+    statistics,
     upsampling,
     views,
 )

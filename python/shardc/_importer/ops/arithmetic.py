@@ -1,5 +1,7 @@
 """Elementwise arithmetic, and the functions of the C maths library."""
 
+import math
+
 import torch
 
 from shardc._errors import Unsupported
@@ -69,22 +71,26 @@ def sign(call: Call, x: Value) -> Value:
     return arith.sub(positive, negative)
 
 
-@converts(aten.maximum.default)
-def maximum(call: Call, x: Value, y: Value) -> Value:
-    return arith.maximum(call.promote(x), call.promote(y))
+@converts(aten.copysign.Tensor, aten.copysign.Scalar)
+def copysign(call: Call, x: Value, y: Operand) -> Value:
+    return arith.apply("math.copysign", call.promote(x), call.promote(y))
 
 
-@converts(aten.minimum.default)
-def minimum(call: Call, x: Value, y: Value) -> Value:
-    return arith.minimum(call.promote(x), call.promote(y))
+@converts(aten.xlogy.Tensor)
+def xlogy(call: Call, x: Value, y: Value) -> Value:
+    x, y = call.promote(x), call.promote(y)
+    # Only where the logarithm is not finite is it replaced, since it is the gradient by x.
+    has_no_log = arith.bit_or(arith.compare("le", y, 0), arith.compare("eq", y, math.inf))
+    y = arith.select(arith.bit_and(arith.compare("eq", x, 0), has_no_log), 1, y)
+    return arith.mul(x, arith.apply("math.log", y))
 
 
-@converts(aten.clamp.default, aten.clamp.Tensor, aten.hardtanh.default)
-def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
+@converts(aten.sinc.default)
+def sinc(call: Call, x: Value) -> Value:
     x = call.promote(x)
-    if low is not None:
-        x = arith.maximum(x, call.promote(low))
-    return x if high is None else arith.minimum(x, call.promote(high))
+    is_zero = arith.compare("eq", x, 0)
+    angle = arith.mul(arith.select(is_zero, 1, x), math.pi)
+    return arith.select(is_zero, 1, arith.div(arith.apply("math.sin", angle), angle))
 
 
 @converts(aten.atan2.default)

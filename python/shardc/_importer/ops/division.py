@@ -21,6 +21,7 @@ def div(
     if rounding_mode is None:
         return arith.div(x, y)
     if x.dtype.is_floating_point:
+        x, y = nn.detach(x), nn.detach(y)  # The gradient is 0 even where the quotient overflows.
         if rounding_mode == "floor":
             return _floor_divide_floats(x, y)
         quotient = arith.div(x, y)

@@ -1,18 +1,20 @@
 """Reads and writes at positions that tensors hold."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from shardc._errors import Unsupported
-from shardc._importer.call import Call, Operand, Scalar, at_least_1d, wrap_dim
+from shardc._importer.call import Call, Operand, Scalar, at_least_1d, widen, wrap_dim
 from shardc._importer.ops.arithmetic import scaled
+from shardc._importer.ops.division import div
 from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
 from shardc._mlir.sizes import Shape, Size
-from shardc._mlir.types import TensorType
+from shardc._mlir.types import TensorType, math_dtype
 
 
 @dataclass(frozen=True)
@@ -101,8 +103,33 @@ def embedding(
     scale_grad_by_freq: bool,
     sparse: bool,
 ) -> Value:
-    # The options only concern the gradient.
-    return _index_dims(table, {0: ids}).read()
+    # The options only concern the gradient, which is returned as a dense tensor in any case.
+    rows = _index_dims(table, {0: ids}).read()
+
+    def for_each_element(by_id: Value) -> Value:
+        return nn.broadcast(by_id, rows.shape, range(ids.rank))
+
+    if scale_grad_by_freq:
+        zeros = call.convert(0, TensorType(table.shape[:1], math_dtype(table.dtype)))
+        counts = _index_dims(zeros, {0: ids})
+        counts = replace(counts, tensor=counts.write(_filled(counts, 1), "sum"))
+        rows = _divide_gradient(widen(rows), for_each_element(counts.read()))
+    if padding_idx >= 0:
+        is_padding = for_each_element(arith.compare("eq", ids, padding_idx))
+        rows = arith.select(is_padding, nn.detach(rows), rows)
+    return rows
+
+
+def _divide_gradient(x: Value, divisor: Value) -> Value:
+    fixed = nn.detach(x)
+    zero = arith.sub(x, fixed)
+    is_finite = arith.compare("eq", zero, 0)
+    return arith.select(is_finite, arith.add(fixed, arith.div(zero, divisor)), x)
+
+
+def _filled(access: _Access, value: float) -> Value:
+    """Updates that all have one value."""
+    return arith.full(access.tensor.builder, value, TensorType(access.shape, access.tensor.dtype))
 
 
 @converts(aten.index.Tensor)
@@ -157,9 +184,66 @@ def scatter_add(call: Call, x: Value, dim: int, index: Value, source: Value) -> 
     return _scatter(call, _index_each_element(x, dim, index), source, combiner="sum")
 
 
-def _scatter(call: Call, access: _Access, source: Operand, combiner: str | None) -> Value:
+@converts(aten.scatter.reduce, aten.scatter.value_reduce)
+def scatter_with_combiner(
+    call: Call, x: Value, dim: int, index: Value, source: Operand, *, reduce: str
+) -> Value:
+    combiner = {"add": "sum", "multiply": "prod"}[reduce]
+    return _scatter(call, _index_each_element(x, dim, index), source, combiner)
+
+
+@converts(aten.scatter_reduce.two)
+def scatter_reduce(
+    call: Call, x: Value, dim: int, index: Value, source: Value, reduce: str, *, include_self: bool
+) -> Value:
+    access = _index_each_element(x, dim, index)
+    return _reduce_into(call, access, _fit_updates(call, access, source), reduce, include_self)
+
+
+@converts(aten.index_reduce.default)
+def index_reduce(
+    call: Call, x: Value, dim: int, index: Value, source: Value, reduce: str, *, include_self: bool
+) -> Value:
+    access = _index_one_dim(x, dim, index)
+    return _reduce_into(call, access, at_least_1d(source), reduce, include_self)
+
+
+def _reduce_into(
+    call: Call, access: _Access, updates: Value, reduce: str, include_self: bool
+) -> Value:
+    combiner = "sum" if reduce == "mean" else reduce.removeprefix("a")
+    if combiner not in ("sum", "prod", "max", "min"):
+        raise Unsupported(f"reduce = {reduce!r} is not supported")
+    access, updates = replace(access, tensor=widen(access.tensor)), widen(updates)
+    if not include_self:
+        identities = _filled(access, _identity(combiner, updates.dtype))
+        access = replace(access, tensor=access.write(identities))
+    result = access.write(updates, combiner)
+    if reduce == "mean":
+        own = replace(access, tensor=call.convert(int(include_self), result.type))
+        counts = arith.maximum(own.write(_filled(own, 1), "sum"), 1)
+        rounding = None if result.dtype.is_floating_point else "floor"
+        result = div(Call(call.builder, [result.type]), result, counts, rounding_mode=rounding)
+    return nn.reshape(result, call.result.shape)
+
+
+def _identity(combiner: str, dtype: torch.dtype) -> float:
+    if combiner in ("sum", "prod"):
+        return int(combiner == "prod")
+    if dtype.is_floating_point:
+        return math.inf if combiner == "min" else -math.inf
+    if dtype == torch.bool:
+        return combiner == "min"
+    return torch.iinfo(dtype).max if combiner == "min" else torch.iinfo(dtype).min
+
+
+def _fit_updates(call: Call, access: _Access, source: Operand) -> Value:
     if isinstance(source, Value):  # It may be larger than the index.
         for dim, size in enumerate(access.shape[: source.rank]):
             source = nn.slice(source, dim, 0, size)
-    updates = call.convert(source, TensorType(access.shape, call.result.dtype))
+    return call.convert(source, TensorType(access.shape, call.result.dtype))
+
+
+def _scatter(call: Call, access: _Access, source: Operand, combiner: str | None) -> Value:
+    updates = _fit_updates(call, access, source)
     return nn.reshape(access.write(updates, combiner), call.result.shape)

@@ -1,9 +1,15 @@
-"""Losses. Export spells cross-entropy as `log_softmax` and this."""
+"""Losses over classes, and binary cross-entropy."""
 
-from shardc._importer.call import Call
+import torch
+
+from shardc._errors import Unsupported
+from shardc._importer.call import Call, widen
+from shardc._importer.ops.reductions import element_count
 from shardc._importer.registry import aten, converts
-from shardc._mlir import nn
+from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
+from shardc._mlir.syntax import number_literal
+from shardc._mlir.types import TensorType
 
 # By ATen's number for each.
 _REDUCTIONS = ("none", "mean", "sum")
@@ -13,10 +19,95 @@ _REDUCTIONS = ("none", "mean", "sum")
 def nll_loss(
     call: Call, x: Value, labels: Value, weight: Value | None, reduction: int, ignore_index: int
 ) -> Value:
-    if x.rank == 1:  # One sample's label may have the shape [1].
-        labels = nn.reshape(labels, ())
+    labels = _fit_labels(x, labels)
     return call.builder.emit(
         f"nn.nll_loss {_REDUCTIONS[reduction]} {x}, {labels}{nn.optional_operand('weight', weight)}"
         f" ignore_index = {ignore_index} : {nn.types_of([x, labels])} -> {call.result}",
         call.result,
     )
+
+
+@converts(aten.cross_entropy_loss.default)
+def cross_entropy(
+    call: Call,
+    x: Value,
+    target: Value,
+    weight: Value | None,
+    reduction: int,
+    ignore_index: int,
+    smoothing: float,
+) -> Value:
+    if not 0 <= smoothing <= 1:
+        raise Unsupported(f"label_smoothing = {smoothing} is not from 0 to 1")
+    if target.dtype.is_floating_point:
+        return _reduce(call, _against_probabilities(call, x, target, weight, smoothing), reduction)
+    labels = _fit_labels(x, target)
+    by_label = TensorType(labels.shape, x.dtype)
+    losses = call.builder.emit(
+        f"nn.cross_entropy {x}, {labels}{nn.optional_operand('weight', weight)}"
+        f" ignore_index = {ignore_index} smoothing = {number_literal(smoothing, torch.float64)}"
+        f" : {nn.types_of([x, labels])} -> {by_label}",
+        by_label,
+    )
+    if _REDUCTIONS[reduction] != "mean":
+        return _reduce(call, losses, reduction)
+    total, counts = _sum(losses), arith.compare("ne", labels, ignore_index)
+    if weight is None:
+        return arith.div(total, _sum(arith.cast(counts, total.dtype)))
+    word = nn.letters(labels.rank)
+    weights = nn.gather(f"?,{word}->{word}", weight, [arith.select(counts, labels, 0)])
+    return arith.div(total, _sum(arith.select(counts, weights, 0)))
+
+
+def _against_probabilities(
+    call: Call, x: Value, target: Value, weight: Value | None, smoothing: float
+) -> Value:
+    x, dim = widen(arith.cast(x, call.result.dtype)), min(x.rank - 1, 1)
+    target = arith.cast(target, x.dtype)
+    if smoothing:
+        share = arith.div(smoothing, call.convert(x.shape[dim], x.type))
+        target = arith.add(arith.mul(target, 1 - smoothing), share)
+    if weight is not None:
+        target = arith.mul(target, nn.broadcast(arith.cast(weight, x.dtype), x.shape, [dim]))
+    log_p = call.builder.emit(f"nn.log_softmax {x} dim = {dim} : {x.type}", x.type)
+    return nn.reduce("sum", arith.mul(arith.neg(log_p), target), [dim])
+
+
+@converts(aten.binary_cross_entropy.default)
+def binary_cross_entropy(
+    call: Call, x: Value, target: Value, weight: Value | None, reduction: int
+) -> Value:
+    x, target = widen(x), widen(target)
+    fixed = nn.detach(x)
+    is_outside = arith.bit_or(arith.compare("lt", fixed, 0), arith.compare("gt", fixed, 1))
+    failed = nn.check_index(arith.cast(is_outside, torch.int64), 1, "an input is not from 0 to 1")
+    log_p = arith.maximum(arith.apply("math.log", fixed), -100)
+    log_q = arith.maximum(arith.apply("math.log1p", arith.neg(fixed)), -100)
+    losses = arith.sub(arith.mul(arith.sub(target, 1), log_q), arith.mul(target, log_p))
+
+    # Both terms are zero. One runs the check, and one has PyTorch's gradient, finite at 0 and 1.
+    spread = arith.maximum(arith.mul(fixed, arith.sub(1, fixed)), 1e-12)
+    slope = nn.detach(arith.div(arith.sub(fixed, target), spread))
+    zero = arith.add(arith.cast(failed, x.dtype), arith.mul(arith.sub(x, fixed), slope))
+    losses = arith.add(losses, zero)
+    if weight is not None:
+        losses = arith.mul(losses, call.convert(weight, losses.type))
+    return _reduce(call, losses, reduction)
+
+
+def _fit_labels(x: Value, labels: Value) -> Value:
+    """One sample's label may have the shape [1]."""
+    return nn.reshape(labels, ()) if x.rank == 1 else labels
+
+
+def _reduce(call: Call, losses: Value, reduction: int) -> Value:
+    if _REDUCTIONS[reduction] == "none":
+        return losses
+    total = _sum(losses)
+    if _REDUCTIONS[reduction] == "sum":
+        return total
+    return arith.div(total, call.convert(element_count(losses, range(losses.rank)), total.type))
+
+
+def _sum(x: Value) -> Value:
+    return nn.reduce("sum", widen(x), range(x.rank))
