@@ -381,7 +381,7 @@ void ProgramWriter::addCollective(spmd::CollectiveOpInterface op) {
   format::CollectiveWaitT wait;
   wait.start = entry->schedule.size();
   append(entry->schedule).action.Set(std::move(start));
-  append(entry->schedule).action.Set(std::move(wait));
+  append(entry->schedule).action.Set(wait);
 }
 
 //===----------------------------------------------------------------------===//

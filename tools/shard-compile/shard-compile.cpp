@@ -66,7 +66,7 @@ int main(int argc, char **argv) {
       argc, argv, "Compiles a model into the program that every rank runs\n");
 
   // The linker resets all command-line options when it runs.
-  std::string destination = outputPath;
+  std::string destination = std::move(outputPath.getValue());
 
   auto input = MemoryBuffer::getFileOrSTDIN(inputPath);
   if (!input)
