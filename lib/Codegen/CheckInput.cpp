@@ -37,8 +37,8 @@ static bool isSupported(Operation *op) {
     return isa<DenseElementsAttr>(constant.getValue());
   if (isElementwise(op))
     return hasScalarForm(op);
-  return isFusible(op) ||
-         isa<nn::ContractOp, spmd::CollectiveOpInterface, func::ReturnOp>(op);
+  return isFusible(op) || isa<nn::ContractOp, nn::LibraryCallOp,
+                              spmd::CollectiveOpInterface, func::ReturnOp>(op);
 }
 
 static LogicalResult checkOp(Operation *op, const SymbolRanges &ranges) {

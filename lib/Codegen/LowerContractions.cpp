@@ -122,7 +122,8 @@ struct LowerContractionsPass
     Size flops = 0;
     for (auto op : function.getOps<nn::ContractOp>()) {
       LoopSpace loops(op);
-      flops += countFlops(loops, ranges);
+      if (!op->hasAttr(nn::kInFactorizationAttrName))
+        flops += countFlops(loops, ranges);
       if (!suitsLibrary(op, loops)) {
         lowerToProducts(op, loops);
         continue;

@@ -22,11 +22,8 @@ static SmallVector<Attribute> extractFailures(exec::FusionOp fusion) {
   SmallVector<Attribute> failures;
   for (auto check : fusion.getOps<nn::CheckIndexOp>()) {
     SourceLocation source(check.getLoc());
-    std::string prefix = source.position ? source.str() + ": " : "";
-    if (source.name)
-      prefix += source.name.str() + ": ";
-    failures.push_back(
-        StringAttr::get(fusion.getContext(), prefix + check.getMessage()));
+    failures.push_back(StringAttr::get(fusion.getContext(),
+                                       source.annotate(check.getMessage())));
     check.setMessage("");
   }
   return failures;

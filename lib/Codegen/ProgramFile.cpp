@@ -76,6 +76,13 @@ static format::TensorRole convert(nn::ArgumentRole role) {
   llvm_unreachable("unknown role");
 }
 
+static format::Routine convert(nn::Routine routine) {
+  // The dialect numbers them as the file does.
+  static_assert(nn::getMaxEnumValForRoutine() ==
+                unsigned(format::Routine::MAX));
+  return static_cast<format::Routine>(routine);
+}
+
 static format::CollectiveKind convert(spmd::MoveKind kind) {
   switch (kind) {
   case spmd::MoveKind::AllReduce:
@@ -139,6 +146,7 @@ private:
   void addConstant(arith::ConstantOp op);
   void addLaunch(exec::LaunchOp op);
   void addMatmul(exec::MatmulOp op);
+  void addLibraryCall(nn::LibraryCallOp op);
   void addCollective(spmd::CollectiveOpInterface op);
   format::Address getAddress(Value tensor, const Size &offset = 0);
 
@@ -208,6 +216,7 @@ void ProgramWriter::addEntryPoint(func::FuncOp function) {
         .Case([&](arith::ConstantOp op) { addConstant(op); })
         .Case([&](exec::LaunchOp op) { addLaunch(op); })
         .Case([&](exec::MatmulOp op) { addMatmul(op); })
+        .Case([&](nn::LibraryCallOp op) { addLibraryCall(op); })
         .Case([&](spmd::CollectiveOpInterface op) { addCollective(op); });
   }
 }
@@ -349,6 +358,37 @@ void ProgramWriter::addMatmul(exec::MatmulOp op) {
   matmul.rhs = getMatrices(op.getRhs(), op.getRhsView());
   matmul.result = getMatrices(op.getResult(), op.getResultView());
   append(entry->schedule).action.Set(std::move(matmul));
+}
+
+void ProgramWriter::addLibraryCall(nn::LibraryCallOp op) {
+  Shape batch = nn::getShape(op.getInput());
+  Size columns = batch.pop_back_val();
+  Size rows = op.isSort() ? 1 : batch.pop_back_val();
+  SourceLocation source(op.getLoc());
+
+  format::LibraryCallT call;
+  call.routine = convert(op.getRoutine());
+  call.element_type = convertElementType(op.getInput().getType());
+  call.batch = expressions.get(multiplyAll(batch));
+  call.rows = expressions.get(rows);
+  call.columns = expressions.get(columns);
+  call.count =
+      expressions.get(op.isSort() ? nn::getShape(op.getResult(0)).back()
+                                  : Size::min(rows, columns));
+  call.max_rows = rows.getBounds(ranges).max;
+  call.max_columns = columns.getBounds(ranges).max;
+  call.input = std::make_unique<format::Address>(getAddress(op.getInput()));
+  for (Value result : op.getResults())
+    call.results.push_back(getAddress(result));
+  call.location = source.str();
+  if (!op.isSort()) {
+    call.not_finite_status =
+        1 + failures.get(source.annotate(
+                "cannot factor a matrix that has NaN or infinity"));
+    call.not_converged_status =
+        1 + failures.get(source.annotate("the factorization did not converge"));
+  }
+  append(entry->schedule).action.Set(std::move(call));
 }
 
 void ProgramWriter::addCollective(spmd::CollectiveOpInterface op) {

@@ -22,3 +22,10 @@ std::string SourceLocation::str() const {
     text += ":" + std::to_string(position.getColumn());
   return text;
 }
+
+std::string SourceLocation::annotate(StringRef message) const {
+  std::string prefix = position ? str() + ": " : "";
+  if (name)
+    prefix += name.str() + ": ";
+  return prefix + message.str();
+}

@@ -14,6 +14,9 @@ struct SourceLocation {
   /// "file:line:column", without a column of 0. Empty if there is no file.
   std::string str() const;
 
+  /// `message`, after the position and the name where there are any.
+  std::string annotate(llvm::StringRef message) const;
+
   /// Either may be null.
   mlir::FileLineColLoc position;
   mlir::StringAttr name;

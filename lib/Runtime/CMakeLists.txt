@@ -2,6 +2,11 @@ find_package(Threads REQUIRED)
 find_package(nlohmann_json 3 REQUIRED)
 find_path(BLIS_INCLUDE_DIR blis.h PATH_SUFFIXES blis REQUIRED)
 find_library(BLIS_LIBRARY blis REQUIRED)
+# The reference libraries, which Debian keeps in folders of their own. The
+# top of CPU/Factorize.cpp says why they are these, and static.
+find_library(REFERENCE_LAPACK_LIBRARY liblapack.a PATH_SUFFIXES lapack REQUIRED)
+find_library(REFERENCE_BLAS_LIBRARY libblas.a PATH_SUFFIXES blas REQUIRED)
+find_library(FORTRAN_RUNTIME_LIBRARY NAMES libgfortran.so.5 REQUIRED)
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
@@ -14,13 +19,16 @@ target_link_libraries(ShardrtFiles PRIVATE nlohmann_json::nlohmann_json)
 # All but the C API, for the library and its unit tests.
 add_library(ShardrtCore STATIC
   CPU/CpuDevice.cpp
+  CPU/Factorize.cpp
   CPU/Gemm.cpp
   CPU/HostFeatures.cpp
   CPU/SharedObject.cpp
+  CPU/Sort.cpp
   Collective.cpp
   Combine.cpp
   Executor.cpp
   Instance.cpp
+  LibraryCall.cpp
   Program.cpp
   RankContext.cpp
   RankWeights.cpp
@@ -37,7 +45,9 @@ add_library(ShardrtCore STATIC
 target_include_directories(ShardrtCore SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 target_link_libraries(ShardrtCore
   PUBLIC ShardcFormat ShardrtFiles
-  PRIVATE ${BLIS_LIBRARY} ${CMAKE_DL_LIBS} Threads::Threads)
+  PRIVATE ${REFERENCE_LAPACK_LIBRARY} ${REFERENCE_BLAS_LIBRARY}
+          ${FORTRAN_RUNTIME_LIBRARY} ${BLIS_LIBRARY} ${CMAKE_DL_LIBS}
+          Threads::Threads)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # oneDNN's own CMake package would bring in the compiler's OpenMP runtime,

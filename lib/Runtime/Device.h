@@ -4,11 +4,13 @@
 #define SHARDC_LIB_RUNTIME_DEVICE_H
 
 #include "Region.h"
+#include "Routine.h"
 #include "shardrt/shardrt.h"
 
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 namespace shardc::runtime {
@@ -62,6 +64,16 @@ public:
                       std::span<const int64_t> scalars, int32_t *status) = 0;
 
   virtual void matmul(const MatmulCall &call) = 0;
+
+  /// The workspace that serves `routine` on all matrices up to this size, or
+  /// nothing if they are too large for the device's library.
+  virtual std::optional<int64_t> countWorkspaceBytes(Routine routine,
+                                                     shardrt_dtype dtype,
+                                                     int64_t rows,
+                                                     int64_t columns) const = 0;
+
+  /// Like a kernel, a routine reports a failure in `status`.
+  virtual void runRoutine(const RoutineCall &call, int32_t *status) = 0;
 
   virtual void synchronize() = 0;
 

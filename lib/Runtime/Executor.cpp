@@ -2,6 +2,7 @@
 
 #include "Executor.h"
 
+#include "LibraryCall.h"
 #include "TensorType.h"
 
 #include <numeric>
@@ -21,6 +22,13 @@ Executor::Executor(const format::Program &program,
   for (const format::Tensor *output : *entry.outputs())
     outputs.push_back(
         {{*output, context}, layout.reserve(output->max_local_bytes())});
+
+  int64_t workspaceBytes = 0;
+  for (const format::Step *step : *entry.schedule())
+    if (const auto *call = step->action_as_LibraryCall())
+      workspaceBytes =
+          std::max(workspaceBytes, countWorkspaceBytes(*call, context.device));
+  workspaceOffset = layout.reserve(workspaceBytes);
 
   for (const format::Step *step : *entry.schedule()) {
     std::unique_ptr<Collective> &collective = collectives.emplace_back();
@@ -102,6 +110,9 @@ void Executor::runSchedule(RankSizes sizes, std::byte *scratch,
       launch(*call, sizes, status);
     else if (const auto *matmul = step.action_as_Matmul())
       multiply(*matmul, sizes);
+    else if (const auto *call = step.action_as_LibraryCall())
+      runLibraryCall(*call, sizes, addresses, context.device,
+                     scratch + workspaceOffset, status);
     else if (const auto *wait = step.action_as_CollectiveWait())
       collectives[wait->start()]->wait(addresses, scratch);
     else

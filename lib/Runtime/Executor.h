@@ -45,6 +45,8 @@ private:
 
   MemoryLayout layout;
   int64_t arenaOffset, statusOffset;
+  /// What the library calls share.
+  int64_t workspaceOffset;
   std::vector<Argument> inputs, outputs;
   /// By the index of their step, and null for the other steps.
   std::vector<std::unique_ptr<Collective>> collectives;

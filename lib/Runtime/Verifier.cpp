@@ -3,6 +3,7 @@
 #include "Verifier.h"
 
 #include "Error.h"
+#include "Routine.h"
 
 #include <set>
 
@@ -58,6 +59,7 @@ private:
   void verifyWritable(const format::Address &address);
   void verify(const format::KernelCall &call);
   void verify(const format::Matmul &matmul);
+  void verify(const format::LibraryCall &call);
   void verify(const format::CollectiveStart &start);
 
   template <typename Element>
@@ -145,6 +147,8 @@ void Verifier::verifySchedule() {
       verify(*call);
     } else if (const auto *matmul = step->action_as_Matmul()) {
       verify(*matmul);
+    } else if (const auto *call = step->action_as_LibraryCall()) {
+      verify(*call);
     } else if (const auto *start = step->action_as_CollectiveStart()) {
       verify(*start);
       inFlight.insert(index);
@@ -266,6 +270,30 @@ void Verifier::verify(const format::Matmul &matmul) {
       failMalformed("a matmul's strides do not match its batch");
   }
   verifyWritable(*matmul.result()->address());
+}
+
+void Verifier::verify(const format::LibraryCall &call) {
+  checkEnum(call.routine(), "routine");
+  checkEnum(call.element_type(), "element type");
+  for (uint32_t size :
+       {call.batch(), call.rows(), call.columns(), call.count()})
+    verify(size);
+  checkBytes(call.max_rows());
+  checkBytes(call.max_columns());
+  verify(*call.input());
+  if (call.results()->size() != countResults(call.routine()))
+    failMalformed("a library call has ", call.results()->size(),
+                  " results, but its routine gives ",
+                  countResults(call.routine()));
+  for (const format::Address *result : *call.results())
+    verifyWritable(*result);
+  if (isSort(call.routine()))
+    return;
+  if (call.element_type() != format::ElementType::F32 &&
+      call.element_type() != format::ElementType::F64)
+    failMalformed("a factorization is neither of f32 nor of f64");
+  for (int64_t status : {call.not_finite_status(), call.not_converged_status()})
+    checkIndex(status - 1, program.failures()->size(), "failure");
 }
 
 void Verifier::verify(const format::CollectiveStart &start) {

@@ -22,6 +22,7 @@ add_executable(RuntimeTests
   CollectiveTest.cpp
   CombineTest.cpp
   InstanceTest.cpp
+  LibraryCallTest.cpp
   MatmulTest.cpp
   ProgramTest.cpp
   RegionTest.cpp

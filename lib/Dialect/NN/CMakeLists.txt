@@ -18,6 +18,7 @@ shardc_library(ShardcNNDialect
   IR/AttentionOp.cpp
   IR/Elementwise.cpp
   IR/ExpSum.cpp
+  IR/FactorizationOps.cpp
   IR/IndexingOps.cpp
   IR/LocalView.cpp
   IR/LossOps.cpp
@@ -28,11 +29,13 @@ shardc_library(ShardcNNDialect
   IR/PositionOps.cpp
   IR/ReductionOps.cpp
   IR/ReshapeOp.cpp
+  IR/Routines.cpp
   IR/ScanOp.cpp
   IR/ShardingRule.cpp
   IR/Signature.cpp
   IR/SizeParser.cpp
   IR/SoftmaxOps.cpp
+  IR/SortOps.cpp
   IR/Subscripts.cpp
   IR/TensorBuilder.cpp
   IR/ViewOps.cpp

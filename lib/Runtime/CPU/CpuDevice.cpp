@@ -2,9 +2,11 @@
 
 #include "CPU/CpuDevice.h"
 
+#include "CPU/Factorize.h"
 #include "CPU/Gemm.h"
 #include "CPU/HostFeatures.h"
 #include "CPU/SharedObject.h"
+#include "CPU/Sort.h"
 #include "Error.h"
 
 #include <cstring>
@@ -30,6 +32,19 @@ public:
     kernels[kernel](buffers.data(), scalars.data(), status);
   }
   void matmul(const MatmulCall &call) override { multiplyMatrices(call); }
+  std::optional<int64_t> countWorkspaceBytes(Routine routine, shardrt_dtype,
+                                             int64_t rows,
+                                             int64_t columns) const override {
+    if (isSort(routine))
+      return countSortBytes(columns);
+    return countFactorizationBytes(routine, rows, columns);
+  }
+  void runRoutine(const RoutineCall &call, int32_t *status) override {
+    if (isSort(call.routine))
+      sortVectors(call);
+    else
+      factorizeMatrices(call, status);
+  }
   void synchronize() override {}
 
 private:

@@ -148,6 +148,9 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
     return verifyText(op->getLoc(), attr);
   if (isa<ModuleOp>(op) && attr.getName() == kPerRankAttrName)
     return success();
+  if (attr.getName() == kInFactorizationAttrName &&
+      isa<UnitAttr>(attr.getValue()))
+    return success();
   if (!isa<ModuleOp>(op) || attr.getName() != kSymbolsAttrName)
     return op->emitOpError() << "cannot have the attribute " << attr.getName();
 

@@ -12,8 +12,9 @@ def Exec_Dialect : Dialect {
   let summary = "The steps that a rank executes";
   let description = [{
     Code generation ends with each entry point as a list of *steps*: kernel
-    launches, library matmuls and collectives. Between them only constants and
-    reshapes remain, and a reshape is another name for the same memory.
+    launches, library matmuls, `nn.library_call`s and collectives. Between them
+    only constants and reshapes remain, and a reshape is another name for the
+    same memory.
 
     Steps keep taking and giving tensors, so that data flow stays in plain
     sight. Attributes say where those tensors live:

@@ -104,6 +104,19 @@ def NN_LossReduction : I32Enum<"LossReduction", "how losses become a result", [
 def NN_LossReductionAttr
     : EnumAttr<NN_Dialect, NN_LossReduction, "loss_reduction">;
 
+def NN_Routine : I32Enum<"Routine", "what the runtime computes itself", [
+    I32EnumCase<"SortAscending", 0, "sort_ascending">,
+    I32EnumCase<"SortDescending", 1, "sort_descending">,
+    I32EnumCase<"Qr", 2, "qr">,
+    I32EnumCase<"Svd", 3, "svd">,
+    I32EnumCase<"FullSvd", 4, "full_svd">,
+    I32EnumCase<"SingularValues", 5, "singular_values">,
+    I32EnumCase<"Eigh", 6, "eigh">,
+    I32EnumCase<"Eigenvalues", 7, "eigenvalues">]> {
+  let cppNamespace = "::shardc::nn";
+}
+def NN_RoutineAttr : EnumAttr<NN_Dialect, NN_Routine, "routine">;
+
 def NN_HasKnownShape : CPred<"::shardc::nn::hasKnownShape($_self)">;
 
 class NN_TensorOf<list<Type> elements, string what>

@@ -35,6 +35,13 @@ defvar NN_DimAccessor = [{
 
 defvar NN_Differentiable =
     [DeclareOpInterfaceMethods<NN_DifferentiableOpInterface>];
+// For an op that refuses differentiation under its own name. The second is its
+// `extraClassDefinition`.
+defvar NN_ForwardOnly = NN_Differentiable;
+defvar NN_NoGradient = [{
+  ::llvm::SmallVector<::mlir::Value>
+  $cppClass::differentiate(TensorBuilder &, ::mlir::ValueRange) { return {}; }
+}];
 defvar NN_SameType = [AllTypesMatch<["input", "result"]>];
 defvar NN_SameElementType = [AllElementTypesMatch<["input", "result"]>];
 

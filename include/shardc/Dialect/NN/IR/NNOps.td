@@ -3,12 +3,15 @@
 #ifndef SHARDC_DIALECT_NN_IR_NNOPS_TD
 #define SHARDC_DIALECT_NN_IR_NNOPS_TD
 
+include "shardc/Dialect/NN/IR/FactorizationOps.td"
 include "shardc/Dialect/NN/IR/IndexingOps.td"
+include "shardc/Dialect/NN/IR/LibraryCallOp.td"
 include "shardc/Dialect/NN/IR/LossOps.td"
 include "shardc/Dialect/NN/IR/NormOps.td"
 include "shardc/Dialect/NN/IR/PositionOps.td"
 include "shardc/Dialect/NN/IR/ReductionOps.td"
 include "shardc/Dialect/NN/IR/SoftmaxOps.td"
+include "shardc/Dialect/NN/IR/SortOps.td"
 include "shardc/Dialect/NN/IR/ViewOps.td"
 include "shardc/Dialect/NN/IR/WindowOps.td"
 

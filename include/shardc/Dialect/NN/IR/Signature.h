@@ -22,6 +22,9 @@ inline constexpr StringLiteral kNameAttrName = "nn.name";
 inline constexpr StringLiteral kUpdatesAttrName = "nn.updates";
 inline constexpr StringLiteral kRequiresGradAttrName = "nn.requires_grad";
 inline constexpr StringLiteral kGradientOfAttrName = "nn.gradient_of";
+/// Marks a contraction that is part of a factorization. Those have no share in
+/// a program's flops, however they are split.
+inline constexpr StringLiteral kInFactorizationAttrName = "nn.in_factorization";
 
 /// All but inputs are weights: they stay on the ranks between calls.
 enum class ArgumentRole { Input, Parameter, Buffer, State };
