@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -57,6 +58,8 @@ def accumulated_under_no_grad(x):
     data=(lambda x: x * x.data, X),
     straight_through=(lambda x: x + (x.round() - x).detach(), X),
     pieces=(lambda x: x[:, :1] * x.detach().split(1, 1)[2], X),
+    detached_target=(lambda x: F.mse_loss(x.sin(), x.detach(), reduction="none"), X),
+    type_of_an_alias=(lambda x: x.view_as(x.detach()) * x.detach().type_as(x), X),
     under_no_grad=(under_no_grad, X),
     under_autocast=(under_autocast, X),
     written_after_detach=(written_after_detach, X),
@@ -136,3 +139,10 @@ def test_hooks_on_the_model_are_refused(add_hook, owner):
     add_hook(model[0])
     with pytest.raises(shardc.Error, match=f"{owner} has a backward hook"):
         shardc.compile(model, (X,), ONE, grad=["*"])
+
+
+def test_a_parameter_from_inference_mode_is_refused():
+    with torch.inference_mode():
+        model = nn.Linear(3, 1)
+    with pytest.raises(shardc.Error, match="parameter 'bias' has no gradient"):
+        shardc.compile(model, (X,), ONE, grad=["bias"])

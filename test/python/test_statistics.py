@@ -16,7 +16,10 @@ TIED = randint(-1, 3, 5, 4, 7)
 
 
 def searches(x):
-    return x.max(0), x.min(-1, keepdim=True), x.argmax(), x.argmin(0), x.argmax(None, True)
+    return (
+        *(x.max(0), x.min(-1, keepdim=True), x.cummax(0), x.cummin(-1)),
+        *(x.argmax(), x.argmin(0), x.argmax(None, True)),
+    )
 
 
 def spreads(x):

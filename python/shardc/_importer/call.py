@@ -1,6 +1,7 @@
 """One call of an ATen op, with PyTorch's implicit broadcasting and type promotion."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -88,3 +89,7 @@ def wrap_dim(dim: int, x: Value) -> int:
 
 def at_least_1d(x: Value) -> Value:
     return nn.reshape(x, x.shape or [1])
+
+
+def flatten(x: Value) -> Value:
+    return nn.reshape(x, [math.prod(x.shape)])

@@ -47,6 +47,8 @@ def find_sources(
             raise Error(f"{source} has no gradient, since it is a {type(source.tensor).__name__}")
         if not source.tensor.is_floating_point():
             raise Error(f"{source} has no gradient, since its dtype is {source.tensor.dtype}")
+        if source.role == "parameter" and source.tensor.is_inference():
+            raise Error(f"{source} has no gradient, since it was made in inference mode")
 
     placed_by: dict[Source, GradKey] = {}
     for entry, given in grad_placements.items():

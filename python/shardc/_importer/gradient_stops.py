@@ -62,8 +62,8 @@ class _Marker:
         # The memory that holds values with a gradient, and the aliases of it that have none.
         self._active = {storage for node in sources for storage in _storages(node)}
         self._detached: set[fx.Node] = set()
-        # The nodes that each region returns.
-        self._results: dict[fx.Node, Any] = {}
+        # For an op with several results, the node that each of them stands for.
+        self._origins: dict[fx.Node, Any] = {}
 
     def visit(self, module: fx.GraphModule, is_recording: bool) -> None:
         for node in list(module.graph.nodes):
@@ -82,7 +82,7 @@ class _Marker:
 
     def _visit_item(self, node: fx.Node) -> None:
         owner: Any = node.args[0]
-        origin = self._results[owner][node.args[1]] if owner in self._results else owner
+        origin = self._origins[owner][node.args[1]] if owner in self._origins else owner
         if origin in self._detached:
             self._detached.add(node)
 
@@ -94,7 +94,7 @@ class _Marker:
                 self._detached.add(inner)
         self.visit(body, is_recording)
         body.recompile()
-        self._results[node] = pytree.tree_leaves(body.graph.output_node().args)
+        self._origins[node] = pytree.tree_leaves(body.graph.output_node().args)
 
     def _visit_op(self, node: fx.Node, is_recording: bool) -> None:
         operands, written = node.all_input_nodes, _written_operands(node)
@@ -104,8 +104,10 @@ class _Marker:
             return
         if re.fullmatch(r"aten\.(\w+_like|new_\w+)\.\w+", str(node.target)):
             return  # These read only the type of their operand.
-        if not written and any(_storages(node) & _storages(x) for x in operands):
-            if any(_storages(node) & _storages(x) for x in hidden):
+        if not written and (viewed := _viewed_operands(node)):
+            if len(viewed) > 1 and is_recording:
+                self._origins[node] = viewed
+            elif viewed[0] in hidden:
                 self._detached.add(node)
             return
 
@@ -134,10 +136,27 @@ class _Marker:
 
 
 def _storages(node: fx.Node) -> set[StorageWeakRef]:
-    """Those of the node's floating-point results."""
-    results = pytree.tree_leaves(node.meta.get("val"))
-    floats = (x for x in results if isinstance(x, Tensor) and x.is_floating_point())
+    return _storages_in(node.meta.get("val"))
+
+
+def _storages_in(value: object) -> set[StorageWeakRef]:
+    """Those of floating-point tensors."""
+    floats = (
+        x for x in pytree.tree_leaves(value) if isinstance(x, Tensor) and x.is_floating_point()
+    )
     return {StorageWeakRef(x.untyped_storage()) for x in floats}
+
+
+def _viewed_operands(node: fx.Node) -> list[fx.Node]:
+    """The operand that an op's results are views of, or one for each, as in `broadcast_tensors`."""
+    results = pytree.tree_leaves(node.meta.get("val"))
+    listed: Any = node.args[0] if node.args else None
+    if isinstance(listed, list) and len(listed) == len(results) > 1:
+        pairs = zip(listed, results, strict=True)
+        if all(_storages(x) == _storages_in(y) for x, y in pairs if isinstance(x, fx.Node)):
+            return listed
+    own = _storages(node)
+    return [x for x in node.all_input_nodes if own and own == _storages(x)][:1]
 
 
 def _written_operands(node: fx.Node) -> set[fx.Node]:

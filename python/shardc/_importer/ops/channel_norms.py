@@ -24,7 +24,7 @@ def batch_norm(
     if not training:
         raise Unsupported("inference needs running statistics")
     y, mean, inverse_deviation, _ = _standardize(call, x, [1], eps)
-    return [_scale_and_shift(y, weight, bias), mean, inverse_deviation]
+    return [_scale_and_shift(y, weight, bias), nn.detach(mean), nn.detach(inverse_deviation)]
 
 
 @converts(aten._native_batch_norm_legit_functional.default)
@@ -50,7 +50,7 @@ def batch_norm_with_update(
     y, mean, inverse_deviation, squares = _standardize(call, x, [1], eps)
     freedom = call.convert(element_count(x, _other_dims(x, [1])) - 1, squares.type)
     return [
-        *(_scale_and_shift(y, weight, bias), mean, inverse_deviation),
+        *(_scale_and_shift(y, weight, bias), nn.detach(mean), nn.detach(inverse_deviation)),
         *(update(running_mean, mean), update(running_variance, arith.div(squares, freedom))),
     ]
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
+from torch._ops import OpOverload
 
 from shardc._errors import Unsupported
-from shardc._importer.call import Call, Operand, Scalar, at_least_1d, widen, wrap_dim
+from shardc._importer.call import Call, Operand, Scalar, at_least_1d, flatten, widen, wrap_dim
 from shardc._importer.ops.arithmetic import scaled
 from shardc._importer.ops.division import div
 from shardc._importer.registry import aten, converts
@@ -163,6 +164,76 @@ def index_put(
 @converts(aten.index_copy.default)
 def index_copy(call: Call, x: Value, dim: int, index: Value, source: Value) -> Value:
     return nn.reshape(_index_one_dim(x, dim, index).write(at_least_1d(source)), x.shape)
+
+
+@converts(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(call: Call, x: Value, dim: int, index: Value, value: Operand) -> Value:
+    # Through a mask, an index that repeats adds to the gradient of `value` only once.
+    x, dim = at_least_1d(x), wrap_dim(dim, x)
+    nowhere = call.convert(False, TensorType([x.shape[dim]], torch.bool))
+    access = _index_like_python(call, nowhere, [at_least_1d(index)])
+    mask = nn.broadcast(access.write(_filled(access, True)), x.shape, [dim])
+    return nn.reshape(arith.select(mask, call.convert(value, x.type), x), call.result.shape)
+
+
+@converts(aten.take.default)
+def take(call: Call, x: Value, index: Value) -> Value:
+    return _index_like_python(call, flatten(x), [index]).read()
+
+
+@converts(aten.put.default)
+def put(call: Call, x: Value, index: Value, source: Value, accumulate: bool) -> Value:
+    access = _index_like_python(call, flatten(x), [flatten(index)])
+    return nn.reshape(access.write(flatten(source), "sum" if accumulate else None), x.shape)
+
+
+@converts(aten.masked_scatter.default)
+def masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
+    if 0 in source.shape:
+        raise Unsupported("its source is empty")
+    mask = flatten(nn.broadcast(mask, call.result.shape))
+    counts = nn.scan("sum", arith.cast(mask, torch.int64), 0)
+    taken = _index_dims(flatten(source), {0: arith.select(mask, arith.sub(counts, 1), 0)}).read()
+    kept = flatten(call.convert(x, call.result))
+    return nn.reshape(arith.select(mask, taken, kept), call.result.shape)
+
+
+@converts(aten.diagonal.default)
+def diagonal(call: Call, x: Value, offset: int, rows: int, columns: int) -> Value:
+    return _index_diagonal(x, call.result.shape[-1], offset, rows, columns).read()
+
+
+@converts(aten.diagonal_scatter.default)
+def diagonal_scatter(
+    call: Call, x: Value, source: Value, offset: int, rows: int, columns: int
+) -> Value:
+    access = _index_diagonal(x, source.shape[-1], offset, rows, columns)
+    return access.write(arith.cast(source, x.dtype))
+
+
+def _index_diagonal(x: Value, length: Size, offset: int, rows: int, columns: int) -> _Access:
+    starts = {wrap_dim(rows, x): max(-offset, 0), wrap_dim(columns, x): max(offset, 0)}
+    *own, step = list(nn.letters(x.rank + 1))
+    word = "".join("?" if dim in starts else letter for dim, letter in enumerate(own))
+    indices = [arith.add(nn.iota(x.builder, length), starts[dim]) for dim in sorted(starts)]
+    return _Access(x, f"{word},{step},{step}->{word.replace('?', '')}{step}", indices)
+
+
+def _register_running_extreme(combiner: str, op: OpOverload) -> None:
+    @converts(op)
+    def running_extreme(call: Call, x: Value, dim: int) -> list[Value]:
+        x, dim = at_least_1d(x), wrap_dim(dim, x)
+        fixed = nn.detach(widen(x))
+        is_extreme = arith.compare("eq", fixed, nn.scan(combiner, fixed, dim))
+        is_record = arith.bit_or(is_extreme, arith.compare("ne", fixed, fixed))
+        positions = nn.broadcast(nn.iota(call.builder, x.shape[dim]), x.shape, [dim])
+        indices = nn.scan("max", arith.select(is_record, positions, 0), dim)
+        values = _index_each_element(x, dim, indices).read()
+        return [nn.reshape(part, call.result.shape) for part in (values, indices)]
+
+
+_register_running_extreme("max", aten.cummax.default)
+_register_running_extreme("min", aten.cummin.default)
 
 
 @converts(aten.index_add.default)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch._ops import OpOverload
 
-from shardc._importer.call import Call, at_least_1d, widen, wrap_dim
+from shardc._importer.call import Call, at_least_1d, flatten, widen, wrap_dim
 from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
@@ -57,7 +57,7 @@ def _register_search(combiner: str, with_values: OpOverload, indices_alone: OpOv
     @converts(indices_alone)
     def position(call: Call, x: Value, dim: int | None, *, keepdim: bool) -> Value:
         if dim is None:
-            x, dim = nn.reshape(x, [math.prod(x.shape)]), 0
+            x, dim = flatten(x), 0
         _, indices = nn.arg_reduce(combiner, at_least_1d(x), wrap_dim(dim, x))
         return nn.reshape(indices, call.result.shape)
 
