@@ -51,17 +51,25 @@ static Size countFlops(const LoopSpace &loops, const SymbolRanges &ranges) {
 }
 
 static bool suitsLibrary(nn::ContractOp op, const LoopSpace &loops) {
-  bool contracts = false, reusesOperand = false;
+  bool contracts = false;
+  std::array<bool, 2> isReused{};
   for (auto [letter, size] : llvm::zip_equal(loops.letters, loops.shape)) {
     if (size == 0)
       return false;
     if (size == 1)
       continue;
     contracts |= !loops.subscripts.result.contains(letter);
-    reusesOperand |= !loops.subscripts.operands[0].contains(letter) ||
-                     !loops.subscripts.operands[1].contains(letter);
+    for (auto [reused, letters] :
+         llvm::zip_equal(isReused, loops.subscripts.operands))
+      reused |= !letters.contains(letter);
   }
-  return contracts && reusesOperand && isa<FloatType>(getElementTypeOrSelf(op));
+  // Storing gathered elements that are read once costs more than the products.
+  // The windows of a depthwise convolution are such.
+  for (auto [reused, operand] : llvm::zip_equal(isReused, op.getOperands()))
+    if (!reused && operand.getDefiningOp<nn::GatherOp>())
+      return false;
+  return contracts && (isReused[0] || isReused[1]) &&
+         isa<FloatType>(getElementTypeOrSelf(op));
 }
 
 static Value transpose(nn::TensorBuilder &builder, Value input,

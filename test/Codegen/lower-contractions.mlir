@@ -112,4 +112,16 @@ func.func @dot_products(%x: tensor<4x8xf32>, %y: tensor<4x8xf32>) -> tensor<4xf3
   return %0 : tensor<4xf32>
 }
 
+// CHECK-LABEL: @gathered_elements_that_are_read_once
+// CHECK: nn.transpose
+// CHECK-NEXT: nn.broadcast
+// CHECK-NEXT: arith.mulf
+// CHECK-NEXT: nn.reduce sum
+func.func @gathered_elements_that_are_read_once(%x: tensor<4x10xf32>, %at: tensor<3x8xi64>,
+    %w: tensor<4x3xf32>) -> tensor<4x8xf32> {
+  %0 = nn.gather lenient "c?,ko->cko" %x[%at] : tensor<4x10xf32>, tensor<3x8xi64> -> tensor<4x3x8xf32>
+  %1 = nn.contract "cko,ck->co" %0, %w : tensor<4x3x8xf32>, tensor<4x3xf32> -> tensor<4x8xf32>
+  return %1 : tensor<4x8xf32>
+}
+
 }
