@@ -17,6 +17,7 @@ from comparison import (
     randint,
     randn,
 )
+from kernel_graph import compile_text, run_program
 from shardc import Mesh, Replicate, Shard
 
 # Four ranks hold 2, 2, 1 and 0 of its rows, so most halos are wider than a shard.
@@ -110,7 +111,7 @@ def resamplings(x):
         lambda x: (F.max_pool2d(x, 3, 1, 1), F.avg_pool2d(x, 2)),
         randint(-9, 2, 1, 2, 5, 4),
     ),
-    nan_in_a_pool=(lambda x: F.max_pool1d(x, 3, 1), SIGNAL.where(SIGNAL < 1, math.nan)),
+    the_last_nan_wins=(max_pools, IMAGE.where(IMAGE < 0.5, math.nan)),
     average_pools=(average_pools, VOLUME),
     resamplings=(resamplings, SIGNAL),
     depthwise_bf16=(
@@ -122,6 +123,13 @@ def resamplings(x):
 )
 def test_values(function, args):
     check(function, args, Mesh(x=4), in_placements=on_first(args, [2]))
+
+
+def test_the_gradient_of_a_pool_goes_to_the_last_nan():
+    args = [IMAGE.where(IMAGE < 0.5, math.nan)]
+    check_gradients(
+        lambda x: F.max_pool2d(x, 3, 1, 1), args, Mesh(x=4), in_placements=[Shard(2), None]
+    )
 
 
 def test_a_convolution_sends_only_its_halo():
@@ -163,3 +171,32 @@ def test_a_dynamic_length():
     for length in (7, 9, 16, 40):
         x = randn(2, 2, length)
         assert_same(program(x, weight), function(x, weight))
+
+
+PAIRS = """
+module attributes {spmd.mesh = #spmd.mesh<x = 2>} {
+  func.func @main(%x: tensor<4xf32> {spmd.placement = #spmd.placement<shard(0)>},
+                  %taps: tensor<1x4xi64>) -> tensor<1x4xf32> {
+    %y = nn.window %x[%taps] dim = 0 stride = <1> offset = <0> divisor = <1> span = <2>
+        : tensor<4xf32>, tensor<1x4xi64> -> tensor<1x4xf32>
+    return %y : tensor<1x4xf32>
+  }
+}
+"""
+
+
+def test_a_tap_outside_its_window_fails_the_call(tmp_path):
+    program, x = compile_text(PAIRS, tmp_path), torch.tensor([1.0, 2, 3, 4])
+    [y] = run_program(program, [x, torch.tensor([[0, 1, 0, 1]])])
+    assert y.tolist() == [[1, 3, 3, 0]]
+    with pytest.raises(RuntimeError, match=r"nn\.window: a tap is outside \[0, 2\)"):
+        run_program(program, [x, torch.tensor([[0, 2, 0, 1]])])
+
+
+@cases(
+    antialias=(lambda x: F.interpolate(x, 3, mode="bilinear", antialias=True), IMAGE),
+    integers=(lambda x: F.interpolate(x, 3, mode="bilinear"), IMAGE.long()),
+)
+def test_refused_interpolation(function, args):
+    with pytest.raises(shardc.Error, match="upsample_bilinear2d"):
+        shardc.compile(function, args, Mesh(x=2))

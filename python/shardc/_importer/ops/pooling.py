@@ -111,6 +111,19 @@ def _taps_that_count(pool: _Pool) -> Value | None:
     return arith.mul(windows.clamp(numbers, windows.size), windows.dilation)
 
 
+def _for_each_tap(x: Value, read: Value, dim: int) -> Value:
+    return nn.broadcast(x, read.shape, [each for each in range(read.rank) if each != dim])
+
+
+def _from_last_nan(read: Value, tap_numbers: Value, dim: int) -> Value:
+    """Hides the taps before the last NaN, which in PyTorch wins over the earlier ones."""
+    if not read.dtype.is_floating_point:
+        return read
+    last = nn.reduce("max", arith.select(arith.compare("ne", read, read), tap_numbers, 0), [dim])
+    is_earlier = arith.compare("lt", tap_numbers, _for_each_tap(last, read, dim))
+    return arith.select(is_earlier, -math.inf, read)
+
+
 def _maximum(x: Value, pools: Sequence[_Pool]) -> list[Value]:
     """The first largest element of each window, and its flat index in the pooled dimensions."""
     lowest = -math.inf if x.dtype.is_floating_point else torch.iinfo(x.dtype).min
@@ -122,17 +135,13 @@ def _maximum(x: Value, pools: Sequence[_Pool]) -> list[Value]:
         read = windows.read(x, dim, taps)
         if pool.bounds and windows.dilation > 1:  # All its taps may step over a short input.
             read = arith.select(spread(pool.counts(positions), read, dim), read, lowest)
-        x, winners = nn.arg_reduce("max", read, dim)
+        numbers = spread(windows.tap_numbers(), read, dim)
+        x, winners = nn.arg_reduce("max", _from_last_nan(read, numbers, dim), dim)
 
         candidates = spread(arith.mul(positions, windows.fill(index_stride)), read, dim)
         for inner in indices:
             candidates = arith.add(candidates, windows.read(inner, dim, taps))
-        others = [each for each in range(read.rank) if each != dim]
-        wins = arith.compare(
-            "eq",
-            spread(windows.tap_numbers(), read, dim),
-            nn.broadcast(winners, read.shape, others),
-        )
+        wins = arith.compare("eq", numbers, _for_each_tap(winners, read, dim))
         indices = [nn.reduce("sum", arith.select(wins, candidates, 0), [dim])]
         index_stride *= pool.length
     return [x, *indices]
