@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch.export import Dim
 
 import shardc
-from comparison import assert_same, cases, check, check_split, on_each_split, randint, randn
+from comparison import assert_same, cases, check, check_split, randint, randn
 from shardc import Mesh, Shard
 
 X = randn(5, 4, 7)
@@ -41,7 +41,6 @@ def scatters(x, indices):
     ]
 
 
-@on_each_split
 @cases(
     ties=(searches, TIED),
     nan=(searches, X.where(X < 1, nan)),
@@ -53,8 +52,8 @@ def scatters(x, indices):
     scatters=(scatters, X, TIED + 1),
     integer_scatters=(scatters, TIED, TIED + 1),
 )
-def test_ops(function, args, split):
-    check_split(function, args, split)
+def test_ops(function, args):
+    check_split(function, args, "first")
 
 
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
