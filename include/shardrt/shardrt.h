@@ -61,6 +61,7 @@ typedef enum shardrt_error_code {
   SHARDRT_ERROR_KERNEL = 6,
   /// A rank could not finish its schedule.
   SHARDRT_ERROR_ABORTED = 7,
+  SHARDRT_ERROR_CODE_MAX = INT32_MAX,
 } shardrt_error_code;
 
 SHARDRT_API shardrt_error_code shardrt_error_get_code(const shardrt_error *);
@@ -110,12 +111,14 @@ typedef enum shardrt_role {
   SHARDRT_ROLE_BUFFER = 2,
   /// Zeros, unless it is given; calls may update it.
   SHARDRT_ROLE_STATE = 3,
+  SHARDRT_ROLE_MAX = INT32_MAX,
 } shardrt_role;
 
 typedef enum shardrt_placement_kind {
   SHARDRT_REPLICATE = 0,
   SHARDRT_SHARD = 1,
   SHARDRT_PARTIAL = 2,
+  SHARDRT_PLACEMENT_KIND_MAX = INT32_MAX,
 } shardrt_placement_kind;
 
 typedef enum shardrt_combiner {
@@ -124,6 +127,7 @@ typedef enum shardrt_combiner {
   SHARDRT_MAX = 2,
   SHARDRT_MIN = 3,
   SHARDRT_PROD = 4,
+  SHARDRT_COMBINER_MAX = INT32_MAX,
 } shardrt_combiner;
 
 /// What one mesh axis does to a tensor.

@@ -65,9 +65,10 @@ static std::string printWithLocations(ModuleOp module) {
   return text;
 }
 
-static LogicalResult runPasses(ModuleOp module, const CPUTarget &target) {
+static LogicalResult runPasses(ModuleOp module, const CPUTarget &target,
+                               spmd::Trace trace) {
   PassManager pm(module.getContext());
-  spmd::buildPartitionPipeline(pm);
+  spmd::buildPartitionPipeline(pm, trace);
   pm.addPass(nn::createDecomposePass());
   pm.addPass(createCanonicalizerPass());
   pm.addPass(createCSEPass());
@@ -111,7 +112,7 @@ std::optional<std::string> codegen::compile(llvm::MemoryBufferRef input,
   if (!module)
     return std::nullopt;
   std::string source = printWithLocations(*module);
-  if (failed(runPasses(*module, *target)))
+  if (failed(runPasses(*module, *target, options.trace)))
     return std::nullopt;
 
   using enum CompileOptions::Output;

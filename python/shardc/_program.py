@@ -14,12 +14,13 @@ from torch import Tensor
 
 from shardc._aliasing import check_unshared
 from shardc._errors import Error
-from shardc._interface import Interface
+from shardc._interface import RANDOM_KEY, Interface
 from shardc._placement import AxisPlacement
 from shardc._results import make_assembler
 from shardc._runtime.executable import Collective, Executable
 from shardc._runtime.instance import Instance
 from shardc._runtime.tensors import check_readable
+from shardc._toolchain import run_tool
 
 
 class Program:
@@ -41,6 +42,7 @@ class Program:
         self._assemble = make_assembler(self._interface.result, result_classes)
         self._instance = Instance(executable)
         self._lock = threading.Lock()
+        self._seed = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes whole tensors, and returns whole tensors, structured as the model does.
@@ -89,6 +91,38 @@ class Program:
         """The placement of each flattened result on the ranks, or None if none describes it."""
         results = self._entry.outputs[: self._result_count]
         return [None if info.placement is None else list(info.placement) for info in results]
+
+    @property
+    def seed(self) -> int:
+        """What random ops follow, on any mesh. Setting it starts their sequence anew."""
+        if RANDOM_KEY not in self._executable.weights:
+            return self._seed
+        with self._turn():
+            return int(self._instance.get_weight(RANDOM_KEY)[0]) % 2**64
+
+    @seed.setter
+    def seed(self, seed: int) -> None:
+        if not isinstance(seed, int) or not 0 <= seed < 2**64:
+            raise Error(f"a seed must be an integer from 0 to 2**64 - 1, not {seed!r}")
+        self._seed = seed
+        if RANDOM_KEY in self._executable.weights:
+            key = torch.tensor([seed, 0], dtype=torch.uint64).view(torch.int64)
+            self.update_weights({RANDOM_KEY: key})
+
+    def check(self, /, *args: Any, **kwargs: Any) -> None:
+        """Compares a call with one rank, and raises an error that names the first op to differ.
+
+        It runs on a copy, so the program's state does not change.
+        """
+        inputs = self._interface.arguments.flatten(args, kwargs)
+        named = {
+            info.name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for info, tensor in zip(self._entry.inputs, inputs, strict=True)
+        }
+        with tempfile.TemporaryDirectory(prefix="shardc-") as folder:
+            self.save(Path(folder, "program.shard"))
+            safetensors.torch.save_file(named, Path(folder, "inputs"))
+            run_tool("shard-run", ["program.shard", "--inputs", "inputs", "--check"], folder)
 
     def mlir(self) -> str:
         """The single-device module with its placements, as text that the tools accept."""

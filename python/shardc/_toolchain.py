@@ -1,10 +1,11 @@
-"""Finds the native tools, and runs the compiler."""
+"""Finds the native tools, and runs them."""
 
 import os
 import signal
 import subprocess
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from shardc._errors import Error
@@ -26,25 +27,30 @@ def compile_module(text: str) -> bytes:
 
     The compiler is a child process because LLVM ends its process on a fatal error.
     """
-    compiler = find_built("bin/shard-compile")
     with tempfile.TemporaryDirectory(prefix="shardc-") as folder:
         Path(folder, "model.mlir").write_text(text, encoding="utf-8")
-        try:
-            child = subprocess.run(
-                [compiler, "model.mlir", "-o", "model.shard"],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                check=False,
-            )
-        except OSError as error:
-            raise Error(f"cannot run {compiler}: {error.strerror}") from error
-        diagnostics = child.stderr.decode(errors="replace").strip()
-        if child.returncode < 0:
-            cause = signal.strsignal(-child.returncode)
-            raise Error(f"shard-compile was ended by a signal ({cause})\n{diagnostics}".strip())
-        if child.returncode != 0:
-            raise Error(diagnostics or f"shard-compile failed with status {child.returncode}")
-        if diagnostics:
-            warnings.warn(diagnostics, stacklevel=3)
+        run_tool("shard-compile", ["model.mlir", "-o", "model.shard"], folder)
         return Path(folder, "model.shard").read_bytes()
+
+
+def run_tool(name: str, arguments: Sequence[str], folder: str) -> None:
+    """Raises the tool's diagnostics if it fails, and otherwise warns of them."""
+    tool = find_built(f"bin/{name}")
+    try:
+        child = subprocess.run(
+            [tool, *arguments],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            check=False,
+        )
+    except OSError as error:
+        raise Error(f"cannot run {tool}: {error.strerror}") from error
+    diagnostics = child.stderr.decode(errors="replace").strip()
+    if child.returncode < 0:
+        cause = signal.strsignal(-child.returncode)
+        raise Error(f"{name} was ended by a signal ({cause})\n{diagnostics}".strip())
+    if child.returncode != 0:
+        raise Error(diagnostics or f"{name} failed with status {child.returncode}")
+    if diagnostics:
+        warnings.warn(diagnostics, stacklevel=4)

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from kernel_graph import compile_text, run_tool
 from safetensors.torch import load_file, save_file
 
 import shardc
+from kernel_graph import compile_text, run_tool
 
 ROOT = Path(__file__).parents[2]
 MODULES = [
@@ -55,3 +55,20 @@ def test_example(example, partition_first, tmp_path):
 @pytest.mark.parametrize("module", MODULES, ids=range(len(MODULES)))
 def test_module_in_the_manual_compiles(module, tmp_path):
     assert compile_text(module, tmp_path).stat().st_size > 0
+
+
+def test_a_linalg_op_is_split_and_differentiated(tmp_path):
+    (module,) = (text for text in MODULES if "linalg.generic" in text)
+    loss = """
+    func.func @loss(%x: tensor<8x6xf32> {nn.requires_grad,
+                      spmd.placement = #spmd.placement<shard(0), shard(1)>}) -> tensor<f32> {
+      %0 = call @main(%x) : (tensor<8x6xf32>) -> tensor<8x8xf32>
+      %1 = nn.log_sum_exp %0 dims = [0, 1] : tensor<8x8xf32> -> tensor<f32>
+      return %1 : tensor<f32>
+    }"""
+    body = module.replace("func.func", "func.func private") + loss
+    text = f"module attributes {{spmd.mesh = #spmd.mesh<x = 3, y = 4>}} {{\n{body}\n}}"
+    x = torch.randn(8, 6, requires_grad=True)
+    expected = torch.cdist(x, x, p=1).logsumexp((0, 1))
+    actual = shardc.load(compile_text(text, tmp_path))(x.detach())
+    torch.testing.assert_close(actual, (expected, *torch.autograd.grad(expected, x)))

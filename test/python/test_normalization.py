@@ -76,3 +76,9 @@ def test_splitting_the_reduced_dimension_takes_one_small_collective(function, ar
     assert collective.group_size == ranks
     assert collective.input_bytes <= (8 * 2 + 1) * 4  # Two numbers a row, and a count.
     assert_traffic_is_as_listed(program, lambda: program(*args))
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_layer_norm_of_a_constant_row_is_zero(ranks):
+    x = torch.tensor([0.1, 100.1, 1234.567, 1e6 + 0.1])[:, None].expand(-1, 1000).contiguous()
+    check(lambda x: F.layer_norm(x, (1000,)), [x], Mesh(x=ranks), in_placements=[Shard(1)])

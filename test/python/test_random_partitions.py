@@ -11,6 +11,7 @@ import random
 import pytest
 import sympy
 import torch
+
 from kernel_graph import Graph, Value, check, format_size, format_type
 from test_random_kernels import Generator, M, N
 
@@ -243,28 +244,28 @@ def test_random_program(seed, tmp_path):
 def every_layout():
     """Of a 5 x 6 tensor on a 2 x 3 mesh, with the 6 also seen as 2 x 3."""
     for x, y in itertools.product(range(6), repeat=2):
-        for order in {("x:2", "y:3"), ("y:3", "x:2") if x == y < 4 else ("x:2", "y:3")}:
+        for order in [("x:2", "y:3"), ("y:3", "x:2")][: 2 if x == y < 4 else 1]:
             where = {"x:2": x, "y:3": y}
             on = [", ".join(axis for axis in order if where[axis] == place) for place in range(5)]
             rows, columns, outer, inner, partial = (f"<{axes}>" if axes else "" for axes in on)
             if not (columns and (outer or inner)):
                 factors = f"6{columns}" if columns else f"2{outer} x 3{inner}"
-                yield f"#spmd.layout<[5{rows}, {factors}] {'sum' * bool(partial)}{partial}>"
+                yield f"[5{rows}, {factors}] {'sum' * bool(partial)}{partial}"
 
 
-@pytest.mark.parametrize("source", sorted(every_layout()))
+@pytest.mark.parametrize("source", list(every_layout()))
 def test_every_pair_of_layouts(source, tmp_path):
     def build(graph):
         # Summing over a split dimension gives parts that differ and have both signs.
         x = graph.input([6, 5, 6])
-        axes = source.partition("sum")[2][:-1]
+        axes = source.partition("sum")[2]
         graph.argument_attributes[x.name] = [f"spmd.layout = #spmd.layout<[6{axes}, 5, 6]>"]
+        x = graph.constrain(graph.reduce("sum", x, [0]), f"#spmd.layout<{source}>")
         results = []
-        for index, target in enumerate(sorted(every_layout())):
-            # A value of its own, so that no reshard can start from another's result.
-            scaled = graph.map("arith.mulf", torch.mul, x, graph.fill(index + 1.0, x))
-            results.append(graph.constrain(graph.reduce("sum", scaled, [0]), source))
-            graph.result_attributes[index] = [f"spmd.layout = {target}"]
+        for index, target in enumerate(every_layout()):
+            text = f"spmd.reshard {x.name} <({source}) -> ({target})> : {{type}} -> {{type}}"
+            results.append(graph.add(text, x.shape, x.expected))
+            graph.result_attributes[index] = [f"spmd.layout = #spmd.layout<{target}>"]
         return results
 
     check(build, tmp_path, make_graph=lambda sizes: ShardedGraph(sizes, (2, 3)))

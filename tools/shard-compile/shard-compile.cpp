@@ -61,6 +61,12 @@ int main(int argc, char **argv) {
       cl::values(clEnumValN(Output::Program, "shard", "the program (default)"),
                  clEnumValN(Output::LLVMIR, "llvm", "its kernels' LLVM IR"),
                  clEnumValN(Output::Assembly, "asm", "its kernels' assembly")));
+  using shardc::spmd::Trace;
+  cl::opt<Trace> trace(
+      "trace", cl::init(Trace::None), cl::Hidden,
+      cl::desc("For shard-run --check: return every op's value"),
+      cl::values(clEnumValN(Trace::Sharded, "sharded", "on the module's mesh"),
+                 clEnumValN(Trace::OneRank, "one-rank", "on one rank")));
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(
       argc, argv, "Compiles a model into the program that every rank runs\n");
@@ -73,7 +79,7 @@ int main(int argc, char **argv) {
     return fail("cannot read '" + inputPath +
                 "': " + input.getError().message());
   std::optional<std::string> compiled =
-      shardc::codegen::compile(**input, {target, cpu, output}, errs());
+      shardc::codegen::compile(**input, {target, cpu, output, trace}, errs());
   if (!compiled)
     return EXIT_FAILURE;
 

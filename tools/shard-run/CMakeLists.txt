@@ -1,2 +1,2 @@
-add_executable(shard-run Options.cpp shard-run.cpp)
+add_executable(shard-run Call.cpp Check.cpp Options.cpp shard-run.cpp)
 target_link_libraries(shard-run PRIVATE shardrt ShardrtFiles)

@@ -18,6 +18,7 @@ library.
   --entry NAME         default: main, or else the only entry point
   --transport NAME     default: threads
   --print-collectives  list what the call sends; without --outputs, run nothing
+  --check              compare with one rank, and name the first op that differs
   -h, --help           print this
 )";
 
@@ -66,6 +67,8 @@ Options parseOptions(std::span<char *const> arguments) {
     }
     if (argument == "--print-collectives") {
       options.printCollectives = true;
+    } else if (argument == "--check") {
+      options.check = true;
     } else if (argument.starts_with('-')) {
       parseValue(options, arguments);
       continue;
@@ -78,7 +81,7 @@ Options parseOptions(std::span<char *const> arguments) {
   }
   if (options.program.empty())
     throw std::invalid_argument("no program is given");
-  if (!options.outputs && !options.printCollectives)
+  if (!options.outputs && !options.printCollectives && !options.check)
     throw std::invalid_argument("--outputs is missing");
   return options;
 }

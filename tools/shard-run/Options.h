@@ -13,6 +13,7 @@ struct Options {
   std::string program;
   std::optional<std::string> inputs, outputs, weights, entry, transport;
   bool printCollectives = false;
+  bool check = false;
   bool help = false;
 };
 

@@ -3,6 +3,8 @@
 #ifndef SHARDC_CODEGEN_COMPILER_H
 #define SHARDC_CODEGEN_COMPILER_H
 
+#include "shardc/Dialect/SPMD/Transforms/Passes.h"
+
 #include "llvm/Support/MemoryBufferRef.h"
 #include "llvm/Support/raw_ostream.h"
 
@@ -24,6 +26,7 @@ struct CompileOptions {
   /// LLVM's name for an x86-64 or AArch64 processor. Empty for the host.
   std::string cpu;
   Output output = Output::Program;
+  spmd::Trace trace = spmd::Trace::None;
 };
 
 /// Compiles a single-device module, or the one that a .shard file was compiled

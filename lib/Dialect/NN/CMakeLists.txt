@@ -19,6 +19,7 @@ shardc_library(ShardcNNDialect
   IR/Elementwise.cpp
   IR/ExpSum.cpp
   IR/FactorizationOps.cpp
+  IR/GatherCanonicalization.cpp
   IR/IndexingOps.cpp
   IR/LocalView.cpp
   IR/LossOps.cpp
@@ -27,6 +28,7 @@ shardc_library(ShardcNNDialect
   IR/NormOps.cpp
   IR/OpVerification.cpp
   IR/PositionOps.cpp
+  IR/RandomOp.cpp
   IR/ReductionOps.cpp
   IR/ReshapeOp.cpp
   IR/Routines.cpp
@@ -46,5 +48,6 @@ shardc_library(ShardcNNTransforms
   Transforms/Decompose.cpp
   Transforms/Differentiate.cpp
   Transforms/ElementwiseGradients.cpp
+  Transforms/RaiseLinalg.cpp
   Transforms/VerifyProgram.cpp
   LINK ShardcNNDialect)

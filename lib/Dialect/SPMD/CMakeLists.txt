@@ -42,4 +42,5 @@ shardc_library(ShardcSPMDTransforms
   Transforms/Propagation/SpreadAxes.cpp
   Transforms/ReshardPlanner.cpp
   Transforms/ReshardToCollectives.cpp
+  Transforms/Trace.cpp
   LINK ShardcNNTransforms ShardcSPMDDialect)

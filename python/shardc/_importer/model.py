@@ -19,8 +19,8 @@ from shardc._importer.small_sizes import admit_small_sizes
 from shardc._importer.source_lines import current_line
 from shardc._importer.symbols import Symbols
 from shardc._importer.weights import Weight, find_weights, place_weights
-from shardc._interface import Interface
-from shardc._mlir import arith
+from shardc._interface import RANDOM_KEY, Interface
+from shardc._mlir import arith, nn
 from shardc._mlir.builder import Builder, Value
 from shardc._mlir.module import Function, Port, module_text
 from shardc._mlir.sizes import Shape
@@ -152,6 +152,10 @@ class _EntryPoint:
         values |= {spec.arg.name: self._held(spec) for spec in specs if spec.arg.name not in values}
         outputs = convert_graph(self._program.graph, values, self._builder, self._symbols)
         results = self._results(outputs, input_names, plan)
+        if (key := self._builder.random_key) is not None:
+            self._add_port(Port(key, names={"nn.state": RANDOM_KEY}), "state", RANDOM_KEY)
+            next_call = arith.add(key, nn.iota(self._builder, 2))
+            results.append(Port(next_call, names={"nn.updates": RANDOM_KEY}))
         return Function(name, self._arguments, self._builder.lines, results, location)
 
     def _add_port(self, port: Port, role: str, name: str) -> None:

@@ -44,6 +44,9 @@ class Builder:
         self.lines: list[str] = []
         self._ranges = {symbol: ValueRanges(r[0], r[-1]) for symbol, r in symbols.items()}
         self._argument_count = 0
+        # The argument that random ops take, once there is one, and how many there are.
+        self.random_key: Value | None = None
+        self.random_streams = 0
 
     def argument(self, type: TensorType) -> Value:
         self._argument_count += 1

@@ -22,6 +22,14 @@ def iota(builder: Builder, length: Size) -> Value:
     return builder.emit(f"nn.iota : {result}", result)
 
 
+def random(builder: Builder, result: TensorType) -> Value:
+    """Uniform in [0, 1), and independent of every other."""
+    key = builder.random_key = builder.random_key or builder.argument(TensorType([2], torch.int64))
+    builder.random_streams += 1
+    stream = builder.random_streams - 1
+    return builder.emit(f"nn.random {key} stream = {stream} : {key.type} -> {result}", result)
+
+
 def broadcast(x: Value, shape: Iterable[Size], dims: Sequence[int] | None = None) -> Value:
     """Dimension `i` becomes `dims[i]`. By default the last dimensions align, as in PyTorch."""
     result = TensorType(shape, x.dtype)

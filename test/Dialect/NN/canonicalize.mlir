@@ -66,3 +66,29 @@ func.func @dynamic_splat(%x: tensor<?xi1, #nn.dims<n>>) -> tensor<?xi1, #nn.dims
   %0 = arith.xori %x, %x : tensor<?xi1, #nn.dims<n>>
   return %0 : tensor<?xi1, #nn.dims<n>>
 }
+
+// CHECK-LABEL: @gather_by_position_shares_a_letter
+// CHECK: %[[READ:.*]] = nn.gather "b?,k->bk" %arg0[%arg1]
+// CHECK: nn.broadcast %[[READ]] dims = [0, 2]
+func.func @gather_by_position_shares_a_letter(%x: tensor<4x6xf32>, %keys: tensor<3xi64>) -> tensor<4x1x3xf32> {
+  %0 = nn.iota : tensor<4xi64>
+  %1 = nn.reshape %0 : tensor<4xi64> -> tensor<4x1xi64>
+  %2 = nn.gather "??,bh,k->bhk" %x[%1, %keys] : tensor<4x6xf32>, tensor<4x1xi64>, tensor<3xi64> -> tensor<4x1x3xf32>
+  return %2 : tensor<4x1x3xf32>
+}
+
+// CHECK-LABEL: @gather_by_all_positions_is_a_view
+// CHECK-NEXT: nn.transpose %arg0 dims = [1, 0]
+func.func @gather_by_all_positions_is_a_view(%x: tensor<4x6xf32>) -> tensor<6x4xf32> {
+  %0 = nn.iota : tensor<4xi64>
+  %1 = nn.gather "?d,i->di" %x[%0] : tensor<4x6xf32>, tensor<4xi64> -> tensor<6x4xf32>
+  return %1 : tensor<6x4xf32>
+}
+
+// CHECK-LABEL: @gather_of_a_diagonal_stays
+// CHECK: nn.gather "i?,i->i"
+func.func @gather_of_a_diagonal_stays(%x: tensor<4x4xf32>) -> tensor<4xf32> {
+  %0 = nn.iota : tensor<4xi64>
+  %1 = nn.gather "??,i,i->i" %x[%0, %0] : tensor<4x4xf32>, tensor<4xi64>, tensor<4xi64> -> tensor<4xf32>
+  return %1 : tensor<4xf32>
+}

@@ -413,3 +413,11 @@ func.func @cross_entropy_smoothing(%x: tensor<4x6xf32>, %i: tensor<4xi64>) {
 
 // expected-error @+1 {{not the index of an argument}}
 func.func private @gradient_of_nothing() -> (tensor<f32> {nn.gradient_of = 0})
+
+// -----
+
+func.func @random_key(%key: tensor<i64>) {
+  // expected-error @+1 {{key has shape [], but must have [2]}}
+  %0 = nn.random %key stream = 0 : tensor<i64> -> tensor<4xf32>
+  return
+}

@@ -101,3 +101,10 @@ func.func @summarized(%x: tensor<4x6xf32>, %labels: tensor<4xi64>) {
   %3 = nn.detach %x : tensor<4x6xf32>
   return
 }
+
+// CHECK-LABEL: @random
+func.func @random(%key: tensor<2xi64>) {
+  // CHECK: nn.random %arg0 stream = 3 : tensor<2xi64> -> tensor<4xf32>
+  %0 = nn.random %key stream = 3 : tensor<2xi64> -> tensor<4xf32>
+  return
+}

@@ -72,7 +72,7 @@ module {}
 
 // -----
 
-// expected-error @+1 {{must have a body without branches}}
+// expected-error @+1 {{must have a body, and no branches}}
 func.func private @declaration()
 
 // -----
@@ -140,5 +140,12 @@ func.func @first(%w: tensor<4xf32> {nn.parameter = "w"}) {
 }
 // expected-error @+1 {{weight 'w' must have one type and one role}}
 func.func @second(%w: tensor<5xf32> {nn.parameter = "w"}) {
+  return
+}
+
+// -----
+
+// expected-warning @+1 {{the attribute "smpd.placement" is ignored}}
+func.func @misspelt_dialect(%x: tensor<f32> {smpd.placement = #spmd.placement<replicate>}) {
   return
 }

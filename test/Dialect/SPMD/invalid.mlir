@@ -282,3 +282,29 @@ module attributes {nn.per_rank, spmd.mesh = #spmd.mesh<x = 2, y = 2>} {
     return
   }
 }
+
+// -----
+
+// expected-error @+1 {{has a placement, but the module has no spmd.mesh}}
+func.func @no_mesh(%x: tensor<4xf32> {spmd.placement = #spmd.placement<shard(0)>}) {
+  return
+}
+
+// -----
+
+module attributes {spmd.mesh = #spmd.mesh<x = 2>} {
+  // expected-error @+1 {{cannot be placed, since @callee is inlined}}
+  func.func private @callee(%x: tensor<4xf32> {spmd.placement = #spmd.placement<shard(0)>}) {
+    return
+  }
+}
+
+// -----
+
+module attributes {spmd.mesh = #spmd.mesh<x = 2>} {
+  // expected-error @+1 {{has the layout [4], but a placement that means [4<x:2>]}}
+  func.func @contradiction(%x: tensor<4xf32> {spmd.layout = #spmd.layout<[4]>,
+                                              spmd.placement = #spmd.placement<shard(0)>}) {
+    return
+  }
+}

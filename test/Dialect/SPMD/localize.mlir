@@ -141,6 +141,19 @@ func.func @causal_mask_uses_global_query_positions(%q: tensor<8x4xf32> {spmd.pla
   return %0 : tensor<8x4xf32>
 }
 
+// Its users disagree, so the constant reaches them through reshards.
+// CHECK-LABEL: @partial_is_scaled_by_a_resharded_constant
+// CHECK: %[[SCALED:.*]] = arith.mulf %arg0
+// CHECK: spmd.all_reduce %[[SCALED]]
+func.func @partial_is_scaled_by_a_resharded_constant(
+    %a: tensor<4x8xf32> {spmd.placement = #spmd.placement<shard(0), partial(sum)>},
+    %b: tensor<4x8xf32> {spmd.placement = #columns}) -> (tensor<4x8xf32>, tensor<4x8xf32>) {
+  %half = arith.constant dense<0.5> : tensor<4x8xf32>
+  %0 = arith.mulf %a, %half : tensor<4x8xf32>
+  %1 = arith.mulf %b, %half : tensor<4x8xf32>
+  return %0, %1 : tensor<4x8xf32>, tensor<4x8xf32>
+}
+
 // CHECK-NOT: @callee
 func.func private @callee(%a: tensor<8xf32>) -> tensor<8xf32> {
   %0 = nn.softmax %a dim = 0 : tensor<8xf32>

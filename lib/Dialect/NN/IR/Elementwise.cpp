@@ -21,9 +21,13 @@ ShardingRule nn::getElementwiseRule(Operation *op) {
 
 ShardingRule DetachOp::getShardingRule() { return getElementwiseRule(*this); }
 
-Value nn::skipBroadcasts(Value value) {
-  while (auto broadcast = value.getDefiningOp<BroadcastOp>())
-    value = broadcast.getInput();
+Value nn::findOrigin(Value value) {
+  while (auto result = dyn_cast<OpResult>(value)) {
+    Operation *op = result.getOwner();
+    if (!isa<BroadcastOp>(op) && !op->hasTrait<MovesShards>())
+      break;
+    value = op->getOperand(result.getResultNumber());
+  }
   return value;
 }
 
@@ -31,7 +35,7 @@ Value nn::skipBroadcasts(Value value) {
 /// 2 and -1, or times the 0 of an empty shard, sums to NaN.
 static bool isOrdinaryConstant(Value value) {
   APFloat constant(0.0);
-  return matchPattern(skipBroadcasts(value), m_ConstantFloat(&constant)) &&
+  return matchPattern(findOrigin(value), m_ConstantFloat(&constant)) &&
          constant.isNormal();
 }
 

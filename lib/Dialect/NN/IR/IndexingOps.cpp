@@ -104,7 +104,7 @@ ShardingRule ScatterOp::getShardingRule() {
   // Any update may land on any rank, so each needs all of them, unless they are
   // just added up: then each rank can add its own.
   bool onlyAdds = getCombiner() == Combiner::Sum &&
-                  matchPattern(skipBroadcasts(getInput()), m_AnyZeroFloat());
+                  matchPattern(findOrigin(getInput()), m_AnyZeroFloat());
   for (auto [index, factor] : llvm::enumerate(rule.factors))
     factor.kind = index < getRank(getInput()) ? FactorKind::Parallel
                   : onlyAdds                  ? FactorKind::Reduced

@@ -97,6 +97,11 @@ static Value buildCount(TensorBuilder &builder, Value input,
   return builder.fill(getTensorType({}, getElementTypeOrSelf(input)), count);
 }
 
+/// An infinite mean has the error NaN, and stays as it is.
+static Value correct(TensorBuilder &builder, Value mean, Value error) {
+  return builder.add(mean, builder.mask(builder.equal(error, error), error));
+}
+
 static SmallVector<Value> summarizeMoments(TensorBuilder &builder, Value input,
                                            ArrayRef<int64_t> dims) {
   input = builder.widen(input);
@@ -104,8 +109,17 @@ static SmallVector<Value> summarizeMoments(TensorBuilder &builder, Value input,
   Value mean =
       divideByCount(builder, builder.reduce(Combiner::Sum, input, dims), count);
   Value centered = builder.sub(input, builder.unreduce(mean, dims, input));
-  return {count, mean,
-          builder.reduce(Combiner::Sum, builder.mul(centered, centered), dims)};
+  Value squares =
+      builder.reduce(Combiner::Sum, builder.mul(centered, centered), dims);
+
+  // The deviations add up to the rounding error of that mean. Taking it out in
+  // the same pass makes a constant row come out exact, however large it is.
+  Value excess = builder.reduce(Combiner::Sum, centered, dims);
+  Value error = divideByCount(builder, excess, count);
+  squares = builder.sub(squares, builder.mul(excess, error));
+  squares = buildCombination(builder, builder.getLoc(), Combiner::Max, squares,
+                             builder.zeros(squares.getType()));
+  return {count, correct(builder, mean, error), squares};
 }
 
 static SmallVector<Value> mergeMoments(TensorBuilder &builder,
@@ -113,9 +127,17 @@ static SmallVector<Value> mergeMoments(TensorBuilder &builder,
   Value means = stacked[1];
   Value count = builder.reduce(Combiner::Sum, stacked[0], 0);
   Value counts = builder.broadcast(stacked[0], 0, getShape(means));
-  Value sum = builder.reduce(Combiner::Sum, builder.mul(counts, means), 0);
-  Value mean = divideByCount(builder, sum, count);
-  Value shifts = builder.sub(means, builder.broadcastLeading(mean, means));
+  auto average = [&](Value values) {
+    return divideByCount(
+        builder, builder.reduce(Combiner::Sum, builder.mul(counts, values), 0),
+        count);
+  };
+  auto deviate = [&](Value mean) {
+    return builder.sub(means, builder.broadcastLeading(mean, means));
+  };
+  Value mean = average(means);
+  mean = correct(builder, mean, average(deviate(mean)));
+  Value shifts = deviate(mean);
   Value squares =
       builder.add(stacked[2], builder.mul(builder.mul(counts, shifts), shifts));
   return {count, mean, builder.reduce(Combiner::Sum, squares, 0)};

@@ -29,7 +29,7 @@ public:
     if (!function.getBody().hasOneBlock())
       return emitError(function.getLoc())
              << "function @" << function.getName()
-             << " must have a body without branches";
+             << " must have a body, and no branches";
     for (BlockArgument argument : function.getArguments())
       noteSymbolSources(argument);
     for (BlockArgument argument : function.getArguments())
@@ -197,8 +197,22 @@ LogicalResult nn::verifyProgram(ModuleOp module) {
   return success();
 }
 
+/// MLIR lets attributes of unknown dialects pass, so a misspelt
+/// `spmd.placement` would do nothing without a word.
+static void warnOfUnknownAttributes(func::FuncOp function) {
+  SmallVector<DictionaryAttr> all;
+  function.getAllArgAttrs(all);
+  function.getAllResultAttrs(all);
+  for (DictionaryAttr attrs : all)
+    for (NamedAttribute attr : attrs)
+      if (!attr.getNameDialect())
+        emitWarning(function.getLoc())
+            << "the attribute " << attr.getName() << " is ignored";
+}
+
 void VerifyProgramPass::runOnOperation() {
   if (failed(verifyProgram(getOperation())))
     return signalPassFailure();
+  getOperation().walk(warnOfUnknownAttributes);
   markAllAnalysesPreserved();
 }

@@ -128,6 +128,9 @@ LogicalResult spmd::verifyLayout(const Layout &layout, Type type,
 static LogicalResult verifyPlacements(ArrayRef<Placement> placements,
                                       int64_t rank, const Mesh &mesh,
                                       ErrorEmitter emitError) {
+  if (mesh.axes.empty() && !placements.empty())
+    return emitError() << "has a placement, but the module has no "
+                       << kMeshAttrName;
   if (placements.size() != mesh.axes.size())
     return emitError() << "has a placement for " << placements.size()
                        << " mesh axes, but the mesh has " << mesh.axes.size();
@@ -163,9 +166,24 @@ LogicalResult spmd::verifyAnnotation(Attribute attr, Type type,
   return verifyLayout(layout, type, mesh, emitError);
 }
 
+/// A layout may say where to cut, but may not contradict the placement.
+static LogicalResult verifyAgreement(PlacementAttr placement,
+                                     const Layout &layout, const Mesh &mesh,
+                                     ErrorEmitter emitError) {
+  Layout placed = getLayout(placement.getValue(), layout.getShape(), mesh);
+  if (placed.partial == layout.partial &&
+      llvm::equal(placed.dims, layout.dims, [](auto &lhs, auto &rhs) {
+        return normalize(lhs.getAxes()) == normalize(rhs.getAxes());
+      }))
+    return success();
+  return emitError() << "has the layout " << layout.str()
+                     << ", but a placement that means " << placed.str();
+}
+
 /// Checks an attribute of an argument or of a result.
-static LogicalResult verifyBoundary(Operation *function, NamedAttribute attr,
-                                    Type type, ErrorEmitter emitError) {
+static LogicalResult verifyBoundary(func::FuncOp function, DictionaryAttr attrs,
+                                    NamedAttribute attr, Type type,
+                                    ErrorEmitter emitError) {
   bool isLayout =
       attr.getName() == kLayoutAttrName && isa<LayoutAttr>(attr.getValue());
   bool isPlacement = (attr.getName() == kPlacementAttrName ||
@@ -174,12 +192,21 @@ static LogicalResult verifyBoundary(Operation *function, NamedAttribute attr,
   if (!isLayout && !isPlacement)
     return emitError() << "cannot have " << attr.getName() << " = "
                        << attr.getValue();
+  if (!function.isPublic())
+    return emitError() << "cannot be placed, since @" << function.getName()
+                       << " is inlined: use spmd.constrain in its body";
   if (!nn::hasKnownShape(type))
     return emitError() << "has the type " << type
                        << ", but only a tensor with an #nn.dims size for each "
                           "'?' can be placed";
 
   Mesh mesh = getMesh(function);
+  if (auto layout = attrs.getAs<LayoutAttr>(kLayoutAttrName);
+      layout && attr.getName() == kPlacementAttrName)
+    return failure(
+        failed(verifyAnnotation(attr.getValue(), type, mesh, emitError)) ||
+        failed(verifyAgreement(cast<PlacementAttr>(attr.getValue()),
+                               layout.getValue(), mesh, emitError)));
   if (!isLayout || !nn::isPerRank(function))
     return verifyAnnotation(attr.getValue(), type, mesh, emitError);
   const Layout &layout = cast<LayoutAttr>(attr.getValue()).getValue();
@@ -197,10 +224,12 @@ LogicalResult SPMDDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   if (!function || function.isExternal() ||
       index >= function.front().getNumArguments())
     return op->emitOpError() << "cannot place its arguments";
-  return verifyBoundary(op, attr, function.getArgumentTypes()[index], [&] {
-    return emitError(function.getArgument(index).getLoc())
-           << "'" << nn::getArgumentName(function, index) << "' ";
-  });
+  return verifyBoundary(function, function.getArgAttrDict(index), attr,
+                        function.getArgumentTypes()[index], [&] {
+                          return emitError(function.getArgument(index).getLoc())
+                                 << "'" << nn::getArgumentName(function, index)
+                                 << "' ";
+                        });
 }
 
 LogicalResult SPMDDialect::verifyRegionResultAttribute(Operation *op, unsigned,
@@ -209,10 +238,12 @@ LogicalResult SPMDDialect::verifyRegionResultAttribute(Operation *op, unsigned,
   auto function = dyn_cast<func::FuncOp>(op);
   if (!function)
     return op->emitOpError() << "cannot place its results";
-  return verifyBoundary(op, attr, function.getResultTypes()[index], [&] {
-    return emitError(op->getLoc())
-           << "'" << nn::getResultName(function, index) << "' ";
-  });
+  return verifyBoundary(function, function.getResultAttrDict(index), attr,
+                        function.getResultTypes()[index], [&] {
+                          return emitError(op->getLoc())
+                                 << "'" << nn::getResultName(function, index)
+                                 << "' ";
+                        });
 }
 
 LogicalResult SPMDDialect::verifyOperationAttribute(Operation *op,

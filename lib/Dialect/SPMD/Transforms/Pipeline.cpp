@@ -13,14 +13,19 @@ static void addCleanup(OpPassManager &pm) {
   pm.addPass(createCSEPass());
 }
 
-void spmd::buildPartitionPipeline(OpPassManager &pm) {
+void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   // The inliner would canonicalize, and so drop dead code before it is checked.
   pm.addPass(createInlinerPass({}, [](OpPassManager &) {}));
   pm.addPass(createSymbolDCEPass());
+  pm.addPass(nn::createRaiseLinalgPass());
   pm.addPass(nn::createVerifyProgramPass());
   pm.addPass(nn::createDifferentiatePass());
   addCleanup(pm);
   pm.addPass(createPropagatePass());
+  if (trace != Trace::None)
+    pm.addPass(createTracePass({/*oneRank=*/trace == Trace::OneRank}));
+  if (trace == Trace::OneRank)
+    pm.addPass(createPropagatePass());
   pm.addPass(createInsertReshardsPass());
   pm.addPass(createReshardToCollectivesPass());
   pm.addPass(createLocalizePass());
@@ -33,5 +38,5 @@ void spmd::registerPartitionPipeline() {
   PassPipelineRegistration<>(
       "spmd-partition",
       "Turns a single-device program into the one that every rank runs",
-      buildPartitionPipeline);
+      [](OpPassManager &pm) { buildPartitionPipeline(pm); });
 }

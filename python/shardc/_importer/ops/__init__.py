@@ -17,6 +17,7 @@ from shardc._importer.ops import (  # noqa: F401
     normalization,
     pooling,
     reductions,
+    sampling,
     shifts,
     slices,
     sorting,

@@ -1,11 +1,13 @@
 """Scaled dot-product attention."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 
 from shardc._errors import Unsupported
-from shardc._importer.call import Call, Scalar
+from shardc._importer.call import Call, Scalar, widen
+from shardc._importer.ops.sampling import drop_out
 from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
@@ -22,6 +24,7 @@ def attention(
     value: Value,
     *,
     attn_mask: Value | None,
+    dropout_p: float,
     is_causal: bool,
     scale: Scalar | None,
     enable_gqa: bool,
@@ -41,6 +44,9 @@ def attention(
             *operands, attn_mask = (arith.cast(x, wider) for x in (*operands, attn_mask))
         attn_mask = nn.broadcast(attn_mask, [*batch, query_count, key.shape[-2]])
 
+    if dropout_p:
+        return _attend_with_dropout(operands, attn_mask, is_causal, scale, dropout_p)
+
     result = TensorType(call.result.shape, operands[0].dtype)
     return call.builder.emit(
         f"nn.attention {'causal ' * is_causal}{', '.join(map(str, operands))}"
@@ -48,6 +54,33 @@ def attention(
         f" : {nn.types_of(operands)} -> {result}",
         result,
     )
+
+
+def _attend_with_dropout(
+    operands: Sequence[Value], mask: Value | None, is_causal: bool, scale: float, p: float
+) -> Value:
+    """In pieces, since the dropout comes between the softmax and the values."""
+    query, key, value = map(widen, operands)
+    builder, batch, last = query.builder, nn.letters(query.rank - 2), query.rank - 1
+    scores = arith.mul(nn.contract(f"{batch}QD,{batch}KD->{batch}QK", query, key), scale)
+    if is_causal:
+        row, column = (
+            nn.broadcast(nn.iota(builder, scores.shape[dim]), scores.shape, [dim])
+            for dim in (last - 1, last)
+        )
+        scores = arith.select(arith.compare("ge", row, column), scores, -math.inf)
+    if mask is not None and mask.dtype == torch.bool:
+        scores = arith.select(mask, scores, -math.inf)
+    elif mask is not None:
+        scores = arith.add(scores, widen(mask))
+
+    # A query that sees no key gives zeros, as in `nn.attention`.
+    sees = nn.reduce("max", arith.compare("ne", scores, -math.inf), [last])
+    sees = nn.broadcast(sees, scores.shape, range(last))
+    scores = arith.select(sees, scores, 0)
+    weights = builder.emit(f"nn.softmax {scores} dim = {last} : {scores.type}", scores.type)
+    weights, _ = drop_out(arith.select(sees, weights, 0), p)
+    return nn.contract(f"{batch}QK,{batch}KV->{batch}QV", weights, value)
 
 
 def _repeat_heads(x: Value, heads: Size) -> Value:

@@ -34,6 +34,7 @@ def NN_GatherOp : NN_Op<"gather",
     (`lenient` $lenient^)? $subscripts $input `[` $indices `]` attr-dict
     `:` type($input) `,` type($indices) `->` type($result)
   }];
+  let hasCanonicalizeMethod = 1;
 }
 
 def NN_ScatterOp : NN_Op<"scatter",

@@ -30,4 +30,25 @@ def NN_IotaOp : NN_Op<"iota", [], ["localize"]> {
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
+def NN_RandomOp : NN_Op<"random", [], ["localize"]> {
+  let summary = "Uniform numbers in [0, 1)";
+  let description = [{
+    An element depends only on the key, the stream and its row-major position,
+    so every mesh gives the same tensor. Ops that must be independent of each
+    other take different streams, and calls take different keys.
+
+    ```mlir
+    %noise = nn.random %key stream = 3 : tensor<2xi64> -> tensor<4x8xf32>
+    ```
+
+    The key has two elements, and the result is `f32` or `f64`. The generator is
+    SplitMix64, which is not fit for cryptography.
+  }];
+  let arguments = (ins NN_IndexTensor:$key, I64Attr:$stream);
+  let results = (outs NN_TensorOf<[F32, F64], "f32 or f64">:$result);
+  let assemblyFormat = [{
+    $key `stream` `=` $stream attr-dict `:` type($key) `->` type($result)
+  }];
+}
+
 #endif // SHARDC_DIALECT_NN_IR_POSITIONOPS_TD

@@ -28,6 +28,17 @@ def PropagatePass : SPMD_Pass<"spmd-propagate"> {
   }];
 }
 
+def TracePass : SPMD_Pass<"spmd-trace"> {
+  let summary = "Makes every op's value an output, for `shard-run --check`";
+  let description = [{
+    Runs after propagation, so that looking changes no layout. The new outputs
+    follow the others in program order, and are named after their ops.
+  }];
+  let options = [
+    Option<"oneRank", "one-rank", "bool", "false",
+           "Then remove the mesh and all layouts, to get the reference">];
+}
+
 def InsertReshardsPass : SPMD_Pass<"spmd-insert-reshards"> {
   let summary = "Reshards each value to the layouts that its users take";
   let description = [{

@@ -1,0 +1,103 @@
+//===- Trace.cpp - Makes every op's value an output -----------------------===//
+
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Dialect/SPMD/IR/SPMDOps.h"
+#include "shardc/Dialect/SPMD/Transforms/Passes.h"
+
+#include "mlir/IR/Builders.h"
+
+namespace shardc::spmd {
+#define GEN_PASS_DEF_TRACEPASS
+#include "shardc/Dialect/SPMD/Transforms/Passes.h.inc"
+} // namespace shardc::spmd
+
+using namespace shardc;
+using namespace shardc::spmd;
+
+/// As in "value 7, nn.contract (aten.linear) at model.py:12".
+static std::string describe(Operation *op, size_t number) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  os << "value " << number << ", " << op->getName();
+  if (auto name = op->getLoc()->findInstanceOf<NameLoc>())
+    os << " (" << name.getName().strref() << ')';
+  if (auto line = op->getLoc()->findInstanceOf<FileLineColLoc>())
+    os << " at " << line.getFilename().strref() << ':' << line.getLine();
+  return text;
+}
+
+static void returnEveryValue(func::FuncOp function) {
+  Builder builder(function.getContext());
+  Operation *terminator = function.front().getTerminator();
+  SmallVector<Value> values(terminator->getOperands());
+  SmallVector<DictionaryAttr> attrs;
+  function.getAllResultAttrs(attrs);
+  for (Operation &op : function.front()) {
+    // A broadcast is large, and only as wrong as its input.
+    if (op.hasTrait<nn::MovesShards>() || isa<nn::BroadcastOp>(op))
+      continue;
+    for (Value result : op.getResults()) {
+      size_t number = values.size() - terminator->getNumOperands();
+      attrs.push_back(builder.getDictionaryAttr(
+          {{nn::kNameAttrName, builder.getStringAttr(describe(&op, number))},
+           {kLayoutAttrName, builder.getAttr<LayoutAttr>(getLayout(result))}}));
+      values.push_back(result);
+    }
+  }
+  terminator->setOperands(values);
+  function.setFunctionType(builder.getFunctionType(
+      function.getArgumentTypes(), terminator->getOperandTypes()));
+  function.setAllResultAttrs(attrs);
+}
+
+static void removeLayouts(func::FuncOp function) {
+  for (Operation &op : llvm::make_early_inc_range(function.front())) {
+    op.removeDiscardableAttr(kShardingAttrName);
+    if (!op.hasTrait<nn::MovesShards>())
+      continue;
+    op.replaceAllUsesWith(op.getOperands());
+    op.erase();
+  }
+
+  auto withoutLayouts = [&](SmallVector<DictionaryAttr> &all) {
+    for (DictionaryAttr &attrs : all) {
+      NamedAttrList kept(attrs);
+      for (StringRef name :
+           {kLayoutAttrName, kPlacementAttrName, kGradPlacementAttrName})
+        kept.erase(name);
+      attrs = kept.getDictionary(function.getContext());
+    }
+    return all;
+  };
+  SmallVector<DictionaryAttr> arguments, results;
+  function.getAllArgAttrs(arguments);
+  function.getAllResultAttrs(results);
+  function.setAllArgAttrs(withoutLayouts(arguments));
+  function.setAllResultAttrs(withoutLayouts(results));
+}
+
+namespace {
+struct TracePass : spmd::impl::TracePassBase<TracePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (nn::isPerRank(module)) {
+      emitError(module.getLoc(),
+                "a per-rank module no longer says what one "
+                "device would compute, so it cannot be traced");
+      return signalPassFailure();
+    }
+    for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+      if (failed(verifyPropagated(function)))
+        return signalPassFailure();
+      returnEveryValue(function);
+      if (oneRank)
+        removeLayouts(function);
+    }
+    if (oneRank)
+      module->removeAttr(kMeshAttrName);
+  }
+};
+} // namespace

@@ -1,0 +1,105 @@
+//===- Call.cpp - One run of a program, on tensors in files ---------------===//
+
+#include "Call.h"
+
+#include "Error.h"
+#include "TensorType.h"
+
+#include <algorithm>
+#include <filesystem>
+
+using namespace shardc::run;
+using namespace shardc::runtime;
+
+std::span<std::byte> TensorList::add(shardrt_dtype dtype,
+                                     std::vector<int64_t> shape) {
+  size_t bytes = countBytes(dtype, shape);
+  buffers.push_back(std::make_unique_for_overwrite<std::byte[]>(bytes));
+  shapes.push_back(std::move(shape));
+  tensors.push_back({dtype, uint32_t(shapes.back().size()),
+                     shapes.back().data(), buffers.back().get()});
+  return {buffers.back().get(), bytes};
+}
+
+static TensorList readInputs(const shardrt_entry_info &entry,
+                             const std::optional<std::string> &path) {
+  TensorList inputs;
+  if (!path) {
+    if (entry.num_inputs > 0)
+      failArgument("--inputs is missing, but '", entry.name, "' needs ",
+                   describe("input", *entry.inputs[0]));
+    return inputs;
+  }
+  SafetensorsReader file(*path);
+  for (const auto *input : std::span(entry.inputs, entry.num_inputs)) {
+    const StoredTensor &stored = file.get("input", *input);
+    file.read(stored, 0, inputs.add(input->dtype, stored.shape));
+  }
+  return inputs;
+}
+
+static TensorList allocateOutputs(const shardrt::Program &program,
+                                  const shardrt_entry_info &entry,
+                                  const shardrt_call &call) {
+  std::span infos(entry.outputs, entry.num_outputs);
+  std::vector<int64_t> dims;
+  for (const shardrt_tensor_info *output : infos)
+    dims.resize(dims.size() + output->num_dims);
+  shardrt::check(shardrt_program_infer_shapes(program.get(), &call, dims.data(),
+                                              dims.size()));
+  TensorList outputs;
+  auto next = dims.begin();
+  for (const shardrt_tensor_info *output : infos) {
+    outputs.add(output->dtype, {next, next + output->num_dims});
+    next += output->num_dims;
+  }
+  return outputs;
+}
+
+static void loadWeights(const shardrt::Instance &instance,
+                        const shardrt_program_info &info,
+                        const Options &options) {
+  std::string path = options.weights.value_or(
+      std::filesystem::path(options.program).replace_extension(".safetensors"));
+  bool isNeeded = std::any_of(info.weights, info.weights + info.num_weights,
+                              [](const shardrt_tensor_info *weight) {
+                                return weight->role != SHARDRT_ROLE_STATE;
+                              });
+  bool exists = std::filesystem::exists(path);
+  if (isNeeded && !exists && !options.weights)
+    failArgument("the program has weights, but there is no '", path,
+                 "'; name their file with --weights");
+  if (options.weights || (info.num_weights > 0 && exists))
+    shardrt::check(shardrt_instance_load_weights(instance.get(), path.c_str()));
+}
+
+Call::Call(const std::string &programPath, const Options &options)
+    : options(options), program(shardrt::loadProgram(programPath.c_str())) {
+  shardrt::check(shardrt_program_find_entry(
+      program.get(), options.entry ? options.entry->c_str() : nullptr, &entry));
+  if (options.inputs || options.outputs || options.check)
+    inputs = readInputs(*entry, options.inputs);
+  call.struct_size = sizeof(call);
+  call.entry = entry->name;
+  call.num_inputs = inputs.tensors.size();
+  call.inputs = inputs.tensors.data();
+}
+
+shardrt::Collectives Call::listCollectives() const {
+  return shardrt::listCollectives(program, call);
+}
+
+std::vector<NamedTensor> Call::run() {
+  outputs = allocateOutputs(program, *entry, call);
+  call.num_outputs = outputs.tensors.size();
+  call.outputs = outputs.tensors.data();
+  shardrt::Instance instance = shardrt::createInstance(
+      program, options.transport ? options.transport->c_str() : nullptr);
+  loadWeights(instance, *shardrt_program_get_info(program.get()), options);
+  shardrt::check(shardrt_instance_run(instance.get(), &call));
+
+  std::vector<NamedTensor> named;
+  for (size_t i = 0; i < entry->num_outputs; ++i)
+    named.push_back({entry->outputs[i]->name, outputs.tensors[i]});
+  return named;
+}
