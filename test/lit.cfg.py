@@ -1,12 +1,12 @@
 """Configures lit. Run it on the build tree's `test` folder, which says where the tools are."""
 
 import os
+from pathlib import Path
 
 import lit.formats
 
 config.name = "shardc"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
-config.test_source_root = os.path.dirname(__file__)
+config.test_source_root = str(Path(__file__).parent)
 config.environment["PATH"] = os.pathsep.join([*config.tool_folders, os.environ["PATH"]])
-config.substitutions.append(("%examples", os.path.join(config.test_source_root, "..", "examples")))

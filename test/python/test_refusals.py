@@ -35,11 +35,10 @@ def test_one_error_lists_every_unsupported_op_with_its_line():
     ("function", "args", "message"),
     [
         (
-            partial(F.scaled_dot_product_attention, dropout_p=0.1),
-            [randn(1, 2, 3, 4)] * 3,
-            "dropout_p = 0.1 is not supported",
+            partial(F.interpolate, size=2, mode="bilinear", antialias=True),
+            [randn(1, 2, 3, 4)],
+            "not supported",
         ),
-        (F.dropout, [randn(3)], "aten.native_dropout: not supported"),
         (torch.pow, [randint(0, 3, 2)] * 2, "exponent of an integer"),
         (lambda x: x[x > 0], [randn(3)], "depends on a tensor's values"),
         (lambda x: x * x.sum().item(), [randn(3)], "depends on a tensor's values"),

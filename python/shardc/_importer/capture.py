@@ -124,6 +124,8 @@ def _capture(
         message = f"torch.export cannot capture the model: {type(error).__name__}: {error}"
         for index, path in enumerate(invocation.arguments.tensors):
             message = message.replace(f"L['inputs'][{index}]", path)
+        if "Cache'> in output" in message:
+            message += '\nA Hugging Face model needs kwargs={"use_cache": False}.'
         raise Error(message) from error
 
 
