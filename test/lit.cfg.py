@@ -10,3 +10,4 @@ config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir"]
 config.test_source_root = str(Path(__file__).parent)
 config.environment["PATH"] = os.pathsep.join([*config.tool_folders, os.environ["PATH"]])
+config.substitutions.append(("%examples", str(Path(__file__).parents[1] / "examples")))
