@@ -152,3 +152,13 @@ def test_pretrained_gpt2(pretrained, ranks):
     share = program.parameter_bytes / sum(p.nbytes for p in pretrained.parameters())
     assert 1 / ranks <= share <= 1 / ranks + 0.01
     assert_traffic_is_as_listed(program, lambda: program(ids))
+
+
+@each_model
+def test_a_padded_batch_needs_no_collective(name):
+    model, _ = build(name)
+    batch = padded_batch(4, 11)
+    del batch["labels"]
+    program = shardc.compile(model, (), Mesh(dp=2), kwargs=batch, in_placements=[Shard(0)] * 2)
+    assert_same(program(**batch), model(**batch))
+    assert not program.collectives
