@@ -65,3 +65,11 @@ func.func @causal_attention(%q: tensor<2x3x8xf32>, %k: tensor<2x5x8xf32>) -> ten
       : tensor<2x3x8xf32>, tensor<2x5x8xf32>, tensor<2x5x8xf32> -> tensor<2x3x8xf32>
   return %0 : tensor<2x3x8xf32>
 }
+
+// CHECK-LABEL: @no_index_into_a_dimension_that_is_empty_at_run_time
+// CHECK: %[[INDEX:.*]] = nn.check_index %{{.*}} below <n> "nn.arg_reduce: the dimension is empty"
+// CHECK: return %[[INDEX]]
+func.func @no_index_into_a_dimension_that_is_empty_at_run_time(%x: tensor<?xf32, #nn.dims<n>>) -> tensor<i64> {
+  %best, %at = nn.arg_reduce max %x dim = 0 : tensor<?xf32, #nn.dims<n>> -> tensor<f32>, tensor<i64>
+  return %at : tensor<i64>
+}

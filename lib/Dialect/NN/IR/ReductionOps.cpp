@@ -118,9 +118,16 @@ SmallVector<Value> ArgReduceOp::merge(TensorBuilder &builder, const LocalView &,
   return pickExtreme(builder, getCombiner(), stacked[0], stacked[1], 0);
 }
 
-SmallVector<Value> ArgReduceOp::finish(TensorBuilder &, const LocalView &,
+SmallVector<Value> ArgReduceOp::finish(TensorBuilder &builder,
+                                       const LocalView &,
                                        ValueRange summaries) {
-  return summaries;
+  // The verifier can rule out an empty dimension only if it is static.
+  Size size = getShape(getInput())[getDim()];
+  if (size.isConstant())
+    return summaries;
+  return {summaries[0],
+          builder.checkIndex(summaries[1], size,
+                             "nn.arg_reduce: the dimension is empty")};
 }
 
 SmallVector<Value> ArgReduceOp::differentiate(TensorBuilder &builder,
