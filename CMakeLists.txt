@@ -20,6 +20,7 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter)
 include_directories(include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 
+include(ShardcCuda)
 if(SHARDC_BUILD_COMPILER)
   include(ShardcCompiler)
 endif()

@@ -1,0 +1,43 @@
+# Finds the parts of the CUDA toolkit that the build needs, and sets SHARDC_CUDA.
+# Nothing links NVIDIA's libraries: the runtime loads them on demand.
+
+set(SHARDC_ENABLE_CUDA AUTO CACHE STRING "Build the CUDA target: ON, OFF or AUTO")
+
+# The toolkit, or NVIDIA's wheels in the checkout's environment.
+file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/nvidia)
+list(TRANSFORM wheels APPEND /cu13 OUTPUT_VARIABLE toolkit_wheels)
+list(TRANSFORM wheels APPEND /nccl OUTPUT_VARIABLE nccl_wheels)
+set(roots ${CUDAToolkit_ROOT} $ENV{CUDA_HOME} /usr/local/cuda
+  ${toolkit_wheels} ${nccl_wheels})
+
+set(SHARDC_CUDA OFF)
+if(NOT SHARDC_ENABLE_CUDA)
+  return()
+endif()
+
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${roots} PATH_SUFFIXES include)
+find_path(CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${roots} PATH_SUFFIXES include)
+find_path(CUSOLVER_INCLUDE_DIR cusolverDn.h HINTS ${roots} PATH_SUFFIXES include)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${roots} PATH_SUFFIXES include)
+find_file(CUDA_LIBDEVICE libdevice.10.bc HINTS ${roots} PATH_SUFFIXES nvvm/libdevice)
+find_program(CUDA_PTXAS ptxas HINTS ${roots} PATH_SUFFIXES bin)
+
+set(missing)
+foreach(part CUDA_INCLUDE_DIR CUBLAS_INCLUDE_DIR CUSOLVER_INCLUDE_DIR
+             NCCL_INCLUDE_DIR CUDA_LIBDEVICE CUDA_PTXAS)
+  if(NOT ${part})
+    list(APPEND missing ${part})
+  endif()
+endforeach()
+
+if(NOT missing)
+  set(SHARDC_CUDA ON)
+  add_library(ShardcCudaHeaders INTERFACE)
+  target_include_directories(ShardcCudaHeaders SYSTEM INTERFACE
+    ${CUDA_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR} ${CUSOLVER_INCLUDE_DIR}
+    ${NCCL_INCLUDE_DIR})
+elseif(SHARDC_ENABLE_CUDA STREQUAL "AUTO")
+  message(STATUS "Building for CPUs only, since these were not found: ${missing}")
+else()
+  message(FATAL_ERROR "The CUDA target needs ${missing}. Set CUDAToolkit_ROOT.")
+endif()
