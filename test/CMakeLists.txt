@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+if(SHARDC_CUDA)
+  add_subdirectory(StandIns)
+endif()
 add_subdirectory(Runtime)
 
 if(SHARDC_BUILD_COMPILER)
