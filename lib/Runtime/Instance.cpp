@@ -31,7 +31,7 @@ Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
 Instance::Instance(std::shared_ptr<const Program> loaded,
                    std::string_view transportName)
     : program(std::move(loaded)), info(program->getInfo()),
-      transport(createTransport(transportName, info.num_ranks)),
+      transport(createTransport(transportName, {int(info.num_ranks)})),
       devices(createDevices(*program)), ranks(info.num_ranks),
       threads(info.num_ranks, *transport) {
   for (size_t entry = 0; entry < info.num_entries; ++entry)

@@ -12,10 +12,14 @@ std::span<const std::string_view> getTransportNames() {
   return kNames;
 }
 
+std::string_view getDefaultTransport(std::string_view target) {
+  return target == "cuda" ? "nccl" : "threads";
+}
+
 std::unique_ptr<Transport> createTransport(std::string_view name,
-                                           int numRanks) {
+                                           const TransportOptions &options) {
   if (name == "threads")
-    return createThreadTransport(numRanks);
+    return createThreadTransport(options.numRanks);
 
   std::string available;
   for (std::string_view known : getTransportNames())

@@ -10,12 +10,15 @@
 
 #include "shardrt/shardrt.h"
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <span>
 #include <string_view>
 
 namespace shardc::runtime {
+
+class Device;
 
 /// One member's part in a collective. A buffer is a message for each of its
 /// counts, side by side. Counts are in bytes; they may differ, and may be 0.
@@ -28,27 +31,38 @@ namespace shardc::runtime {
 ///   permute         one per member  one per member
 ///
 /// A permute sends to at most one member, and not to itself. The buffers are
-/// disjoint, except that those of an all-reduce may be equal.
+/// in the device's memory, and are disjoint, except that those of an all-reduce
+/// may be equal.
+///
+/// A reduction gives what `combine` gives for the members in order, with one
+/// exception: a sum or a product of f32 or f64 may take them in any order, and
+/// in another for each element or call. Either way, all members of an
+/// all-reduce get the same bits.
 struct Operation {
   shardrt_collective_kind kind;
-  /// For reductions, whose results are those of `combine` in member order.
+  /// For reductions.
   shardrt_dtype dtype = SHARDRT_I8;
   shardrt_combiner combiner = SHARDRT_SUM;
   const std::byte *send = nullptr;
   std::span<const int64_t> sendCounts;
   std::byte *receive = nullptr;
   std::span<const int64_t> receiveCounts;
+  /// The source line, for errors. It outlives the transport's use.
+  std::string_view location = {};
 };
 
 /// One rank's handle on a group. All members start the same operations and wait
 /// for them in the same order, across communicators too. Neither allocates.
+///
+/// Both take their place in the order of the device's work, and so may return
+/// before they take effect.
 class Communicator {
 public:
   using Request = size_t;
 
   virtual ~Communicator() = default;
 
-  /// The operation's buffers and counts are in use until `wait` returns.
+  /// The operation's buffers and counts are in use until its `wait`.
   virtual Request start(const Operation &operation) = 0;
   virtual void wait(Request request) = 0;
 
@@ -71,22 +85,42 @@ public:
   virtual ~Transport() = default;
 
   /// Joins `rank` to the group `members`, which are in ascending order, for up
-  /// to `maxInFlight` operations at a time. Each member joins a group once, and
-  /// ranks join their groups in one order, so this may wait for the others.
+  /// to `maxInFlight` operations at a time. All ranks call this together, with
+  /// groups of one size that they have not joined yet, so it may wait for them.
   virtual std::unique_ptr<Communicator>
   connect(int rank, std::span<const int> members, size_t maxInFlight) = 0;
 
-  /// Makes every wait fail, now and until `recover`. Any thread may call this.
+  /// Ends every wait, and makes `check` fail until `recover`. Any thread may
+  /// call this, and the transport does so itself when the timeout has passed.
   virtual void abort() = 0;
+
+  /// Fails if the transport is aborted. What a device has computed means
+  /// nothing until this has passed after its `synchronize`.
+  virtual void check() = 0;
 
   /// Drops the operations in flight, once no rank uses the transport.
   virtual void recover() = 0;
 };
 
+struct TransportOptions {
+  int numRanks;
+  /// One for each rank. They outlive the transport.
+  std::span<const std::shared_ptr<Device>> devices = {};
+  /// The most that a member puts into a reduction. It only sizes scratch
+  /// memory: a larger one takes more steps.
+  int64_t largestReduction = INT64_MAX;
+  /// How long a rank waits for the others, if they can fail unnoticed.
+  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+};
+
 /// The transports that this build has.
 std::span<const std::string_view> getTransportNames();
 
-std::unique_ptr<Transport> createTransport(std::string_view name, int numRanks);
+/// The transport for a program of `target`, if the caller names none.
+std::string_view getDefaultTransport(std::string_view target);
+
+std::unique_ptr<Transport> createTransport(std::string_view name,
+                                           const TransportOptions &options);
 
 } // namespace shardc::runtime
 

@@ -58,7 +58,7 @@ protected:
 
   int size = std::get<1>(GetParam());
   std::unique_ptr<Transport> transport =
-      createTransport(std::get<0>(GetParam()), size);
+      createTransport(std::get<0>(GetParam()), {size});
   std::vector<std::unique_ptr<Communicator>> world{size_t(size)};
   RankThreads threads{size, *transport};
 };
@@ -166,7 +166,7 @@ TEST_P(TransportTest, OneOperationOutlastsManyOthers) {
 
 TEST_P(TransportTest, GroupsAreIndependent) {
   // A transport of its own, because one rank's half is also its world.
-  auto halves = createTransport(std::get<0>(GetParam()), size);
+  auto halves = createTransport(std::get<0>(GetParam()), {size});
   RankThreads(size, *halves).run([&](int rank) {
     std::vector<int> members;
     for (int member = rank % 2; member < size; member += 2)
@@ -203,7 +203,7 @@ INSTANTIATE_TEST_SUITE_P(
     });
 
 TEST(ThreadTransport, NoticesRanksThatDisagree) {
-  auto transport = createTransport("threads", 2);
+  auto transport = createTransport("threads", {2});
   std::vector<float> data(4);
   auto task = [&](int rank) {
     std::byte *own = getBytes(data) + 8 * rank;

@@ -54,6 +54,7 @@ public:
   std::unique_ptr<Communicator> connect(int rank, std::span<const int> members,
                                         size_t maxInFlight) override;
   void abort() override;
+  void check() override;
   void recover() override;
 
   void awaitMeeting(Slot &slot, uint64_t numArrivals);
@@ -121,6 +122,11 @@ void ThreadTransport::abort() {
       slot.notifier.notifyAll();
 }
 
+void ThreadTransport::check() {
+  if (isAborted)
+    fail(SHARDRT_ERROR_ABORTED, "another rank has failed");
+}
+
 void ThreadTransport::recover() {
   for (auto &[members, slots] : groups) {
     for (Slot &slot : slots) {
@@ -137,8 +143,7 @@ void ThreadTransport::recover() {
 void ThreadTransport::awaitMeeting(Slot &slot, uint64_t numArrivals) {
   slot.notifier.waitUntil(
       [&] { return slot.numArrivals >= numArrivals || isAborted; }, spinTime);
-  if (isAborted)
-    fail(SHARDRT_ERROR_ABORTED, "another rank has failed");
+  check();
 }
 
 //===----------------------------------------------------------------------===//
