@@ -1,4 +1,4 @@
-"""The examples that a new user runs first."""
+"""What the manual shows must be true."""
 
 import re
 import runpy
@@ -19,3 +19,8 @@ def test_the_gpt2_example(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["gpt2.py"])
     runpy.run_path(str(ROOT / "examples/gpt2.py"), run_name="__main__")
     assert "[ Paris]" in capsys.readouterr().out
+
+
+def test_the_table_of_ops_is_current(capsys):
+    runpy.run_path(str(ROOT / "docs/generate_ops.py"), run_name="__main__")
+    assert capsys.readouterr().out == (ROOT / "docs/ops.md").read_text()

@@ -47,6 +47,15 @@ class ShardedGraph(Graph):
             return super().input(shape, dtype, low, high)
         return self.given(torch.randn(self.evaluate(shape), dtype=dtype, requires_grad=True), shape)
 
+    def add_pair(self, text, shape, first, second):
+        """Like `add`, for an op with two results of one shape."""
+        value = self.add(text, shape, first)
+        self.lines[-1] = self.lines[-1].replace(" =", ":2 =", 1)
+        return [
+            Value(f"{value.name}#{i}", value.shape, expected)
+            for i, expected in enumerate([first, second])
+        ]
+
     def constrain(self, x, target):
         return self.add(f"spmd.constrain {x.name} : {{type}} to {target}", x.shape, x.expected)
 
@@ -56,7 +65,8 @@ class ShardedGenerator(Generator):
 
     def list_steps(self):
         composites = [self.softmax, self.layer_norm, self.loss, self.attention, self.extreme]
-        return super().list_steps() + composites + [self.constrain] * 5
+        composites += [self.statistic, self.order, self.window, self.unwindow]
+        return super().list_steps() + composites + [self.constrain] * 6
 
     def build_sharded(self):
         results = self.build()
@@ -137,19 +147,40 @@ class ShardedGenerator(Generator):
         return super().normalize(self.distinct(x))
 
     def scan(self, x):
-        dim = self.dim(x)
+        dim, combiner = self.dim(x), self.random.choice(["sum", "sum", "prod", "max", "min"])
+        x = self.suit(x, combiner)
+
+        def run(tensor):
+            result = getattr(torch, f"cum{combiner}")(tensor, dim)
+            return result if combiner in ("sum", "prod") else result.values
+
         if self.random.random() < 0.5:
-            flag, expected = "", x.expected.cumsum(dim)
+            flag, expected = "", run(x.expected)
         else:
-            flag, expected = "reverse", x.expected.flip(dim).cumsum(dim).flip(dim)
-        text = f"nn.scan sum {x.name} dim = {dim} {flag} : {{type}}"
+            flag, expected = "reverse", run(x.expected.flip(dim)).flip(dim)
+        text = f"nn.scan {combiner} {x.name} dim = {dim} {flag} : {{type}}"
         return self.graph.add(text, x.shape, expected)
+
+    def suit(self, x, combiner):
+        """Keeps products small, and extremes apart."""
+        if combiner == "prod":
+            return self.graph.map("math.tanh", torch.tanh, x)
+        return x if combiner == "sum" else self.distinct(x)
+
+    def reduce(self, x):
+        dims, combiner = self.dims(x), self.random.choice(["sum", "sum", "prod", "max", "min"])
+        if not self.is_never_empty(*x.shape) and combiner != "prod":
+            combiner = "sum"
+        return self.graph.reduce(combiner, self.suit(x, combiner), dims)
 
     def scatter(self, x):
         dim, size = self.dim(x), self.size()
         updates = self.shaped([*x.shape[:dim], size, *x.shape[dim + 1 :]])
         indices = self.graph.given(torch.randperm(*self.graph.evaluate([size])) - 1, [size])
-        return self.graph.scatter(x, dim, indices, updates, self.random.choice([None, "sum"]))
+        combiner = self.random.choice([None, None, "sum", "sum", "prod", "max"])
+        if combiner == "max":
+            updates = self.distinct(updates)
+        return self.graph.scatter(x, dim, indices, updates, combiner)
 
     def softmax(self, x):
         dim, name = self.dim(x), self.random.choice(["softmax", "log_softmax"])
@@ -208,13 +239,77 @@ class ShardedGenerator(Generator):
             return x
         x, shape = self.distinct(x), x.shape[:dim] + x.shape[dim + 1 :]
         text = f"nn.arg_reduce {name} {x.name} dim = {dim} : {x.type}"
-        result = self.graph.add(
-            f"{text} -> {{type}}, {format_type(shape, torch.int64)}",
-            shape,
-            getattr(torch, name)(x.expected, dim).values,
+        values, indices = getattr(torch, name)(x.expected, dim)
+        return self.with_indices(text, shape, values, indices)
+
+    def order(self, x):
+        dim, largest, x = self.dim(x), self.random.random() < 0.5, self.distinct(x)
+        shape = list(x.shape)
+        if self.random.random() < 0.4:
+            text = f"nn.sort {x.name} dim = {dim} {'descending' * largest}"
+        else:
+            shape[dim] = self.random.randint(0, int(shape[dim].subs({N: 0, M: 0})))
+            text = f"nn.top_k {x.name} dim = {dim} {'smallest' * (not largest)}"
+        values, indices = x.expected.topk(self.graph.evaluate(shape)[dim], dim, largest)
+        return self.with_indices(f"{text} : {x.type}", shape, values, indices)
+
+    def with_indices(self, op, shape, values, indices):
+        """The sum of an op's two results, so that both are compared."""
+        index_type = format_type([sympy.sympify(size) for size in shape], torch.int64)
+        first, second = self.graph.add_pair(
+            f"{op} -> {{type}}, {index_type}", shape, values, indices
         )
-        self.graph.lines[-1] = self.graph.lines[-1].replace(" =", f", {result.name}0000 =", 1)
-        return result
+        second = self.graph.cast("arith.sitofp", second, indices.double())
+        return self.graph.map("arith.addf", torch.add, first, second)
+
+    def statistic(self, x):
+        dims = self.dims(x)
+        if not self.is_never_empty(*x.shape):
+            return x
+        shape = [size for dim, size in enumerate(x.shape) if dim not in dims]
+        operands = f"{x.name} dims = {dims} : {x.type} -> {{type}}"
+        if self.random.random() < 0.5:
+            return self.graph.add(f"nn.log_sum_exp {operands}", shape, x.expected.logsumexp(dims))
+        squares = (x.expected - x.expected.mean(dims, keepdim=True)).square().sum(dims)
+        pair = self.graph.add_pair(f"nn.moments {operands}", shape, x.expected.mean(dims), squares)
+        return self.graph.map("arith.addf", torch.add, *pair)
+
+    def place_windows(self, table_shape, length):
+        """Random taps, the op's attributes, and where each tap is, or `length` if outside."""
+        stride, offset = self.random.choice([1, 1, 2, 3, 0, -1, -2]), self.random.randint(-3, 5)
+        divisor, span = self.random.choice([1, 1, 2, 3]), self.random.randint(1, 4)
+        taps = self.graph.input(table_shape, torch.int64, 0, span)
+        at = (stride * torch.arange(taps.expected.shape[1]) + offset) // divisor + taps.expected
+        text = f"stride = <{stride}> offset = <{offset}> divisor = <{divisor}> span = <{span}>"
+        return taps, text, torch.where((at >= 0) & (at < length), at, length).flatten()
+
+    def window(self, x):
+        dim, table = self.dim(x), [self.random.randint(1, 3), self.size()]
+        taps, geometry, at = self.place_windows(table, x.expected.shape[dim])
+        shape = [*x.shape[:dim], *table, *x.shape[dim + 1 :]]
+        padded = torch.nn.functional.pad(x.expected.movedim(dim, -1), [0, 1]).movedim(-1, dim)
+        return self.graph.add(
+            f"nn.window {x.name}[{taps.name}] dim = {dim} {geometry}"
+            f" : {x.type}, {taps.type} -> {{type}}",
+            shape,
+            padded.index_select(dim, at).reshape(self.graph.evaluate(shape)),
+        )
+
+    def unwindow(self, x):
+        dim = self.dim(x)
+        if dim + 1 == len(x.shape):
+            return x
+        shape = [*x.shape[:dim], self.size(), *x.shape[dim + 2 :]]
+        padded = self.graph.evaluate(shape)
+        length, padded[dim] = padded[dim], padded[dim] + 1
+        taps, geometry, at = self.place_windows(x.shape[dim : dim + 2], length)
+        sums = x.expected.new_zeros(padded).index_add(dim, at, x.expected.flatten(dim, dim + 1))
+        return self.graph.add(
+            f"nn.unwindow {x.name}[{taps.name}] dim = {dim} {geometry}"
+            f" : {x.type}, {taps.type} -> {{type}}",
+            shape,
+            sums.narrow(dim, 0, length),
+        )
 
     @staticmethod
     def is_never_empty(*sizes):

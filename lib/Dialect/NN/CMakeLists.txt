@@ -46,6 +46,7 @@ shardc_library(ShardcNNDialect
 
 shardc_library(ShardcNNTransforms
   Transforms/Decompose.cpp
+  Transforms/DescribeRules.cpp
   Transforms/Differentiate.cpp
   Transforms/ElementwiseGradients.cpp
   Transforms/RaiseLinalg.cpp

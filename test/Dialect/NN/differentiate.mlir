@@ -49,6 +49,15 @@ func.func @layer_norm_reuses_its_moments(%a: !v {nn.requires_grad}, %b: !v) -> !
   return %1 : !s
 }
 
+// CHECK-LABEL: @running_maximum_pays_its_leaders
+// CHECK: %[[LEADERS:.*]] = nn.scan max {{.*}}xi64>
+// CHECK: nn.scatter lenient "?,a->a" %{{.*}}[%[[LEADERS]]], %{{.*}} combiner = sum
+func.func @running_maximum_pays_its_leaders(%a: !v {nn.requires_grad}) -> !s {
+  %0 = nn.scan max %a dim = 0 : !v
+  %1 = nn.reduce sum %0 dims = [0] : !v -> !s
+  return %1 : !s
+}
+
 // CHECK-LABEL: @gather_becomes_scatter
 // CHECK: nn.scatter "?,->" %{{.*}}[%arg1], %{{.*}} combiner = sum
 func.func @gather_becomes_scatter(%a: !v {nn.requires_grad}, %i: tensor<i64>) -> !s {
@@ -68,15 +77,6 @@ func.func @vector(%a: tensor<4xf32> {nn.requires_grad}) -> tensor<4xf32> {
 // expected-error @+1 {{'arg0' has no gradient}}
 func.func @integer(%a: tensor<i64> {nn.requires_grad}, %b: tensor<f32>) -> tensor<f32> {
   return %b : tensor<f32>
-}
-
-// -----
-
-func.func @running_maximum(%a: tensor<4xf32> {nn.requires_grad}) -> tensor<f32> {
-  // expected-error @+1 {{has no gradient for operand 0}}
-  %0 = nn.scan max %a dim = 0 : tensor<4xf32>
-  %1 = nn.reduce sum %0 dims = [0] : tensor<4xf32> -> tensor<f32>
-  return %1 : tensor<f32>
 }
 
 // -----

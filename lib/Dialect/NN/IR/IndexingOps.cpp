@@ -122,22 +122,39 @@ SmallVector<Value> ScatterOp::differentiate(TensorBuilder &builder,
   auto read = [&](Value tensor) {
     return builder.gather(getSubscripts(), tensor, getIndices());
   };
-  auto write = [&](Value tensor, Value updates) -> Value {
-    return ScatterOp::create(
-        builder, getType(), getSubscripts(), tensor, getIndices(), updates,
-        getCombiner() ? CombinerAttr::get(getContext(), Combiner::Sum)
-                      : nullptr,
-        /*lenient=*/true);
+  auto write = [&](Value tensor, Value updates,
+                   std::optional<Combiner> combiner) {
+    return builder.scatter(getSubscripts(), tensor, getIndices(), updates,
+                           combiner);
   };
   SmallVector<Value> result(getNumOperands());
   Value gradient = gradients[0];
-  if (getCombiner() == Combiner::Prod)
-    return result;
   if (!getCombiner() || getCombiner() == Combiner::Sum) {
     result.back() = read(gradient);
     result.front() =
         getCombiner() ? gradient
-                      : write(gradient, builder.zeros(getUpdates().getType()));
+                      : write(gradient, builder.zeros(getUpdates().getType()),
+                              std::nullopt);
+    return result;
+  }
+
+  if (getCombiner() == Combiner::Prod) {
+    // Each gets the product of the others, without dividing by zero.
+    auto countZeros = [&](Value x) {
+      return builder.indicator(builder.equal(x, builder.zeros(x.getType())), x);
+    };
+    auto skipZeros = [&](Value x) { return builder.replace(x, 0.0, 1.0); };
+    auto divideOut = [&](Value x, Value product, Value zeros) {
+      Value others = builder.div(product, skipZeros(x));
+      return builder.mask(builder.equal(countZeros(x), zeros), others);
+    };
+    Value zeros = countZeros(getInput()), product = skipZeros(getInput());
+    zeros = write(zeros, countZeros(getUpdates()), Combiner::Sum);
+    product = write(product, skipZeros(getUpdates()), Combiner::Prod);
+    product = builder.mul(gradient, product);
+    result.front() = divideOut(getInput(), product, zeros);
+    product = read(product);
+    result.back() = divideOut(getUpdates(), product, read(zeros));
     return result;
   }
 
@@ -145,7 +162,8 @@ SmallVector<Value> ScatterOp::differentiate(TensorBuilder &builder,
   Value inputWins = builder.equal(getInput(), getResult());
   Value updateWins = builder.equal(getUpdates(), read(getResult()));
   Value winners = builder.indicator(inputWins, getInput());
-  winners = write(winners, builder.indicator(updateWins, getUpdates()));
+  winners = write(winners, builder.indicator(updateWins, getUpdates()),
+                  Combiner::Sum);
   Value share = builder.div(gradient, winners);
   result.front() = builder.mask(inputWins, share);
   result.back() = builder.mask(updateWins, read(share));

@@ -10,6 +10,8 @@
 #include "shardc/Dialect/NN/IR/Subscripts.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
 using namespace shardc;
 using namespace shardc::nn;
 
@@ -85,6 +87,26 @@ SmallVector<Value> ScanOp::finish(TensorBuilder &builder, const LocalView &view,
       getInput())};
 }
 
+/// Each running extreme passes its gradient to the last element that equals it.
+static Value differentiateExtremes(TensorBuilder &builder, ScanOp op,
+                                   Value gradient) {
+  Value input = op.getInput();
+  Value isNan =
+      arith::CmpFOp::create(builder, arith::CmpFPredicate::UNO, input, input);
+  Value leads = arith::OrIOp::create(
+      builder, builder.equal(input, op.getResult()), isNan);
+  Combiner latest = op.getReverse() ? Combiner::Min : Combiner::Max;
+  Value positions = builder.positions(op.getDim(), input);
+  Value never = builder.fill(positions.getType(),
+                             getIdentity(latest, builder.getI64Type()));
+  Value leaders = builder.scan(latest, builder.select(leads, positions, never),
+                               op.getDim(), op.getReverse());
+
+  return builder.scatter(
+      Subscripts::forIndexingEach(getRank(input), op.getDim()),
+      builder.zeros(gradient.getType()), leaders, gradient, Combiner::Sum);
+}
+
 SmallVector<Value> ScanOp::differentiate(TensorBuilder &builder,
                                          ValueRange gradients) {
   auto sumOfLater = [&](Value values) {
@@ -93,7 +115,7 @@ SmallVector<Value> ScanOp::differentiate(TensorBuilder &builder,
   if (getCombiner() == Combiner::Sum)
     return {sumOfLater(gradients[0])};
   if (getCombiner() != Combiner::Prod)
-    return {};
+    return {differentiateExtremes(builder, *this, gradients[0])};
 
   // Dividing by the input fails at the first zero, so the products are taken
   // again with a one there. Later elements have no effect, and get 0 / 1.

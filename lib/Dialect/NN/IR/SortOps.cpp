@@ -7,14 +7,6 @@
 using namespace shardc;
 using namespace shardc::nn;
 
-/// The text that indexes `dim` anew for each element, as in "a?c,abc->abc".
-static std::string getSubscriptsAlong(unsigned dim, Value tensor) {
-  std::string all = Subscripts::kLetters.take_front(getRank(tensor)).str();
-  std::string input = all;
-  input[dim] = Subscripts::kIndexed;
-  return input + "," + all + "->" + all;
-}
-
 /// The first `count` elements in order along `dim`, and their indices.
 static SmallVector<Value> takeFirst(TensorBuilder &builder, Value input,
                                     unsigned dim, const Size &count,
@@ -37,12 +29,10 @@ static LogicalResult verifyResultShapes(OpType op, ArrayRef<Size> shape) {
 /// Sends each gradient back to where its element came from.
 template <typename OpType>
 static Value scatterBack(TensorBuilder &builder, OpType op, Value gradient) {
-  Type type = op.getInput().getType();
-  return ScatterOp::create(builder, type,
-                           getSubscriptsAlong(op.getDim(), gradient),
-                           builder.zeros(type), op.getIndices(), gradient,
-                           CombinerAttr::get(op.getContext(), Combiner::Sum),
-                           /*lenient=*/true);
+  return builder.scatter(
+      Subscripts::forIndexingEach(getRank(gradient), op.getDim()),
+      builder.zeros(op.getInput().getType()), op.getIndices(), gradient,
+      Combiner::Sum);
 }
 
 //===----------------------------------------------------------------------===//
@@ -139,7 +129,7 @@ SmallVector<Value> TopKOp::merge(TensorBuilder &builder, const LocalView &,
                                  ValueRange stacked) {
   Value values = joinStack(builder, stacked[0], getDim());
   Value indices = joinStack(builder, stacked[1], getDim());
-  std::string along = getSubscriptsAlong(getDim(), values);
+  std::string along = Subscripts::forIndexingEach(getRank(values), getDim());
   // The ranks' parts may interleave, so ties are settled by a sort of their
   // own.
   SmallVector<Value> byIndex =

@@ -19,6 +19,12 @@ std::string Subscripts::forIndexing(unsigned rank, unsigned dim) {
   return input + "," + result[dim] + "->" + result;
 }
 
+std::string Subscripts::forIndexingEach(unsigned rank, unsigned dim) {
+  std::string result = kLetters.take_front(rank).str(), input = result;
+  input[dim] = kIndexed;
+  return input + "," + result + "->" + result;
+}
+
 LogicalResult Subscripts::verify(Operation *op, ValueRange tensors) const {
   auto parts = operands;
   parts.push_back(result);

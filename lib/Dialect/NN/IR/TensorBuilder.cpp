@@ -161,6 +161,15 @@ Value TensorBuilder::gather(StringRef subscripts, Value input,
                           subscripts, input, indices, /*lenient=*/true);
 }
 
+Value TensorBuilder::scatter(StringRef subscripts, Value input,
+                             ValueRange indices, Value updates,
+                             std::optional<Combiner> combiner) {
+  return ScatterOp::create(
+      *this, input.getType(), subscripts, input, indices, updates,
+      combiner ? CombinerAttr::get(getContext(), *combiner) : nullptr,
+      /*lenient=*/true);
+}
+
 Value TensorBuilder::checkIndex(Value indices, const Size &bound,
                                 const Twine &message) {
   return CheckIndexOp::create(*this, indices.getType(), indices,

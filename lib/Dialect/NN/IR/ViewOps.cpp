@@ -198,11 +198,9 @@ SmallVector<Value> SliceOp::differentiate(TensorBuilder &builder,
         builder.fill(indices.getType(), Size(static_cast<int64_t>(getStep()))));
     indices = builder.add(
         indices, builder.fill(indices.getType(), getStart().getValue()));
-    return {ScatterOp::create(builder, getInput().getType(),
-                              Subscripts::forIndexing(shape.size(), getDim()),
-                              zerosOf(getShape(getInput())), indices,
-                              gradients[0],
-                              /*combiner=*/nullptr, /*lenient=*/true)};
+    return {builder.scatter(Subscripts::forIndexing(shape.size(), getDim()),
+                            zerosOf(getShape(getInput())), indices,
+                            gradients[0], std::nullopt)};
   }
 
   SmallVector<Value> pieces;

@@ -222,10 +222,9 @@ SmallVector<Value> UnwindowOp::localize(TensorBuilder &builder,
   Value updates = builder.widen(view.operands[0]);
   Type type = getTensorType(getShape(view.resultTypes[0]),
                             getElementTypeOrSelf(updates));
-  Value sums = ScatterOp::create(
-      builder, type, geometry.getSubscripts(getInput()), builder.zeros(type),
-      indices, updates, CombinerAttr::get(getContext(), Combiner::Sum),
-      /*lenient=*/true);
+  Value sums =
+      builder.scatter(geometry.getSubscripts(getInput()), builder.zeros(type),
+                      indices, updates, Combiner::Sum);
   return {builder.convertLike(sums, getInput())};
 }
 

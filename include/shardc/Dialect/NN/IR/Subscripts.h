@@ -19,6 +19,8 @@ struct Subscripts {
 
   /// The text that indexes one dimension by a vector, as in "a?c,b->abc".
   static std::string forIndexing(unsigned rank, unsigned dim);
+  /// The text that indexes `dim` anew for each element, as in "a?c,abc->abc".
+  static std::string forIndexingEach(unsigned rank, unsigned dim);
 
   /// Checks that there is a subscript for each dimension of `tensors`, which
   /// are the operands and then the result, and that each letter has one size.

@@ -47,6 +47,9 @@ public:
   Value contract(StringRef subscripts, Value lhs, Value rhs);
   /// A lenient gather.
   Value gather(StringRef subscripts, Value input, ValueRange indices);
+  /// A lenient scatter.
+  Value scatter(StringRef subscripts, Value input, ValueRange indices,
+                Value updates, std::optional<Combiner> combiner);
   Value checkIndex(Value indices, const Size &bound, const Twine &message);
 
   /// Converts between floats, or from signed integers to floats.

@@ -53,4 +53,17 @@ def DecomposePass : Pass<"nn-decompose"> {
   let dependentDialects = ["::shardc::nn::NNDialect"];
 }
 
+def DescribeRulesPass : Pass<"nn-describe-rules"> {
+  let summary = "Writes each op's sharding rule on it, for people to read";
+  let description = [{
+    A letter is a factor, and those that are not listed under a kind are
+    parallel. `passes sum(0)` says that operand 0 may stay a partial sum.
+
+    ```mlir
+    nn.reduce sum %x dims = [1]
+        {rule = "([a, b]) -> ([a]) reduced(b) passes sum(0)"}
+    ```
+  }];
+}
+
 #endif // SHARDC_DIALECT_NN_TRANSFORMS_PASSES_TD

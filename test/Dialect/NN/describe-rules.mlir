@@ -1,0 +1,258 @@
+// RUN: shard-opt %s --nn-describe-rules | FileCheck %s
+
+// Every op's rule. docs/ops.md is generated from these functions.
+
+// CHECK-LABEL: @elementwise(
+// CHECK: "([a, b], [a, b]) -> ([a, b])"
+func.func @elementwise(%x: tensor<4x6xf32>) {
+  %0 = arith.mulf %x, %x : tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @add(
+// CHECK: "([a, b], [a, b]) -> ([a, b]) passes sum(0, 1) passes avg(0, 1)"
+func.func @add(%x: tensor<4x6xf32>) {
+  %0 = arith.addf %x, %x : tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @size(
+// CHECK: "() -> ([])"
+func.func @size() {
+  %0 = nn.size <3> : tensor<i64>
+  return
+}
+
+// CHECK-LABEL: @iota(
+// CHECK: "() -> ([a])"
+func.func @iota() {
+  %0 = nn.iota : tensor<4xi64>
+  return
+}
+
+// CHECK-LABEL: @random(
+// CHECK: "([a]) -> ([b, c]) whole(a)"
+func.func @random(%key: tensor<2xi64>) {
+  %0 = nn.random %key stream = 0 : tensor<2xi64> -> tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @broadcast(
+// CHECK: "([a]) -> ([b, a])
+// CHECK-SAME: passes sum(0) passes avg(0) passes max(0) passes min(0) passes prod(0)"
+func.func @broadcast(%x: tensor<6xf32>) {
+  %0 = nn.broadcast %x dims = [1] : tensor<6xf32> -> tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @reshape(
+// CHECK: "([a, b*c]) -> ([a, b, c])
+// CHECK-SAME: passes sum(0) passes avg(0) passes max(0) passes min(0) passes prod(0)"
+func.func @reshape(%x: tensor<4x6xf32>) {
+  %0 = nn.reshape %x : tensor<4x6xf32> -> tensor<4x2x3xf32>
+  return
+}
+
+// CHECK-LABEL: @transpose(
+// CHECK: "([a, b]) -> ([b, a])
+// CHECK-SAME: passes sum(0) passes avg(0) passes max(0) passes min(0) passes prod(0)"
+func.func @transpose(%x: tensor<4x6xf32>) {
+  %0 = nn.transpose %x dims = [1, 0] : tensor<4x6xf32> -> tensor<6x4xf32>
+  return
+}
+
+// CHECK-LABEL: @slice(
+// CHECK: "([a, b*c]) -> ([a, c]) whole(b)
+// CHECK-SAME: passes sum(0) passes avg(0) passes max(0) passes min(0) passes prod(0)"
+func.func @slice(%x: tensor<4x6xf32>) {
+  %0 = nn.slice %x dim = 1 start = <2> : tensor<4x6xf32> -> tensor<4x2xf32>
+  return
+}
+
+// CHECK-LABEL: @concat(
+// CHECK: "([a, b], [a, b]) -> ([a, c*b]) whole(c)
+// CHECK-SAME: passes sum(0, 1) passes avg(0, 1) passes max(0, 1) passes min(0, 1) passes prod(0, 1)"
+func.func @concat(%x: tensor<4x6xf32>) {
+  %0 = nn.concat %x, %x dim = 1 : tensor<4x6xf32>, tensor<4x6xf32> -> tensor<4x12xf32>
+  return
+}
+
+// CHECK-LABEL: @detach(
+// CHECK: "([a, b]) -> ([a, b])"
+func.func @detach(%x: tensor<4x6xf32>) {
+  %0 = nn.detach %x : tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @reduce(
+// CHECK: "([a, b]) -> ([a]) reduced(b) passes sum(0)"
+func.func @reduce(%x: tensor<4x6xf32>) {
+  %0 = nn.reduce sum %x dims = [1] : tensor<4x6xf32> -> tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @arg_reduce(
+// CHECK: "([a, b]) -> ([a], [a]) summarized(b)"
+func.func @arg_reduce(%x: tensor<4x6xf32>) {
+  %0:2 = nn.arg_reduce max %x dim = 1 : tensor<4x6xf32> -> tensor<4xf32>, tensor<4xi64>
+  return
+}
+
+// CHECK-LABEL: @scan(
+// CHECK: "([a, b]) -> ([a, b]) summarized(b) passes sum(0)"
+func.func @scan(%x: tensor<4x6xf32>) {
+  %0 = nn.scan sum %x dim = 1 : tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @contract(
+// CHECK: "([a, b], [b, c]) -> ([a, c]) reduced(b)"
+func.func @contract(%x: tensor<4x6xf32>, %w: tensor<6x8xf32>) {
+  %0 = nn.contract "mk,kn->mn" %x, %w : tensor<4x6xf32>, tensor<6x8xf32> -> tensor<4x8xf32>
+  return
+}
+
+// CHECK-LABEL: @gather(
+// CHECK: "([a, b], [c]) -> ([c, b]) reduced(a)"
+func.func @gather(%x: tensor<4x6xf32>, %i: tensor<3xi64>) {
+  %0 = nn.gather "?d,i->id" %x[%i] : tensor<4x6xf32>, tensor<3xi64> -> tensor<3x6xf32>
+  return
+}
+
+// CHECK-LABEL: @scatter(
+// CHECK: "([a, b], [c], [c, b]) -> ([a, b]) whole(c)"
+func.func @scatter(%x: tensor<4x6xf32>, %i: tensor<3xi64>, %new: tensor<3x6xf32>) {
+  %0 = nn.scatter "?d,i->id" %x[%i], %new : tensor<4x6xf32>[tensor<3xi64>], tensor<3x6xf32>
+  return
+}
+
+// CHECK-LABEL: @check_index(
+// CHECK: "([a]) -> ([a])"
+func.func @check_index(%i: tensor<3xi64>) {
+  %0 = nn.check_index %i below <4> "no such row" : tensor<3xi64>
+  return
+}
+
+// CHECK-LABEL: @window(
+// CHECK: "([a, b], [c, d]) -> ([a, c, e]) windowed(b, e) whole(d)
+// CHECK-SAME: passes sum(0) passes avg(0) passes max(0) passes min(0) passes prod(0)"
+func.func @window(%x: tensor<4x6xf32>, %taps: tensor<3x6xi64>) {
+  %0 = nn.window %x[%taps] dim = 1 stride = <1> offset = <-1> divisor = <1> span = <3>
+      : tensor<4x6xf32>, tensor<3x6xi64> -> tensor<4x3x6xf32>
+  return
+}
+
+// CHECK-LABEL: @unwindow(
+// CHECK: "([a, b, c], [b, d]) -> ([a, e]) reduced(b) windowed(c, e) whole(d)
+// CHECK-SAME: passes sum(0) passes avg(0)"
+func.func @unwindow(%x: tensor<4x3x6xf32>, %taps: tensor<3x6xi64>) {
+  %0 = nn.unwindow %x[%taps] dim = 1 stride = <1> offset = <-1> divisor = <1> span = <3>
+      : tensor<4x3x6xf32>, tensor<3x6xi64> -> tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @softmax(
+// CHECK: "([a, b]) -> ([a, b]) summarized(b)"
+func.func @softmax(%x: tensor<4x6xf32>) {
+  %0 = nn.softmax %x dim = 1 : tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @log_softmax(
+// CHECK: "([a, b]) -> ([a, b]) summarized(b)"
+func.func @log_softmax(%x: tensor<4x6xf32>) {
+  %0 = nn.log_softmax %x dim = 1 : tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @log_sum_exp(
+// CHECK: "([a, b]) -> ([a]) summarized(b)"
+func.func @log_sum_exp(%x: tensor<4x6xf32>) {
+  %0 = nn.log_sum_exp %x dims = [1] : tensor<4x6xf32> -> tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @attention(
+// CHECK: "([a, b, c], [a, d, c], [a, d, e]) -> ([a, b, e]) summarized(d) whole(c)"
+func.func @attention(%q: tensor<2x4x6xf32>, %kv: tensor<2x5x6xf32>) {
+  %0 = nn.attention %q, %kv, %kv scale = 0.5
+      : tensor<2x4x6xf32>, tensor<2x5x6xf32>, tensor<2x5x6xf32> -> tensor<2x4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @moments(
+// CHECK: "([a, b]) -> ([a], [a]) summarized(b)"
+func.func @moments(%x: tensor<4x6xf32>) {
+  %0:2 = nn.moments %x dims = [1] : tensor<4x6xf32> -> tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @layer_norm(
+// CHECK: "([a, b], [b]) -> ([a, b]) summarized(b)"
+func.func @layer_norm(%x: tensor<4x6xf32>, %w: tensor<6xf32>) {
+  %0 = nn.layer_norm %x weight(%w : tensor<6xf32>) dim = 1 : tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @rms_norm(
+// CHECK: "([a, b], [b]) -> ([a, b]) summarized(b)"
+func.func @rms_norm(%x: tensor<4x6xf32>, %w: tensor<6xf32>) {
+  %0 = nn.rms_norm %x weight(%w : tensor<6xf32>) dim = 1 epsilon = 0.5 : tensor<4x6xf32>
+  return
+}
+
+// CHECK-LABEL: @nll_loss(
+// CHECK: "([a, b], [a]) -> ([a]) reduced(b)"
+func.func @nll_loss(%x: tensor<4x6xf32>, %labels: tensor<4xi64>) {
+  %0 = nn.nll_loss none %x, %labels : tensor<4x6xf32>, tensor<4xi64> -> tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @mean_nll_loss(
+// CHECK: "([a, b], [a]) -> ([]) summarized(a, b)"
+func.func @mean_nll_loss(%x: tensor<4x6xf32>, %labels: tensor<4xi64>) {
+  %0 = nn.nll_loss mean %x, %labels : tensor<4x6xf32>, tensor<4xi64> -> tensor<f32>
+  return
+}
+
+// CHECK-LABEL: @cross_entropy(
+// CHECK: "([a, b], [a]) -> ([a]) summarized(b)"
+func.func @cross_entropy(%x: tensor<4x6xf32>, %labels: tensor<4xi64>) {
+  %0 = nn.cross_entropy %x, %labels : tensor<4x6xf32>, tensor<4xi64> -> tensor<4xf32>
+  return
+}
+
+// CHECK-LABEL: @sort(
+// CHECK: "([a, b]) -> ([a, b], [a, b]) whole(b)"
+func.func @sort(%x: tensor<4x6xf32>) {
+  %0:2 = nn.sort %x dim = 1 : tensor<4x6xf32> -> tensor<4x6xf32>, tensor<4x6xi64>
+  return
+}
+
+// CHECK-LABEL: @top_k(
+// CHECK: "([a, b]) -> ([a, c], [a, c]) summarized(b) whole(c)"
+func.func @top_k(%x: tensor<4x6xf32>) {
+  %0:2 = nn.top_k %x dim = 1 : tensor<4x6xf32> -> tensor<4x2xf32>, tensor<4x2xi64>
+  return
+}
+
+// CHECK-LABEL: @tall_svd(
+// CHECK: "([a, b, c]) -> ([a, b, d], [a, e], [a, f, g]) summarized(b) whole(c, d, e, f, g)"
+func.func @tall_svd(%x: tensor<2x9x3xf32>) {
+  %0:3 = nn.svd %x : tensor<2x9x3xf32> -> tensor<2x9x3xf32>, tensor<2x3xf32>, tensor<2x3x3xf32>
+  return
+}
+
+// CHECK-LABEL: @eigh(
+// CHECK: "([a, b, c]) -> ([a, d], [a, e, f]) whole(b, c, d, e, f)"
+func.func @eigh(%x: tensor<2x3x3xf32>) {
+  %0:2 = nn.eigh %x : tensor<2x3x3xf32> -> tensor<2x3xf32>, tensor<2x3x3xf32>
+  return
+}
+
+// CHECK-LABEL: @library_call(
+// CHECK: "([a, b, c]) -> ([a, d, e], [a, f, g]) whole(b, c, d, e, f, g)"
+func.func @library_call(%x: tensor<2x9x3xf32>) {
+  %0:2 = nn.library_call qr %x : tensor<2x9x3xf32> -> tensor<2x9x3xf32>, tensor<2x3x3xf32>
+  return
+}
