@@ -21,10 +21,11 @@ find_path(CUSOLVER_INCLUDE_DIR cusolverDn.h HINTS ${roots} PATH_SUFFIXES include
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${roots} PATH_SUFFIXES include)
 find_file(CUDA_LIBDEVICE libdevice.10.bc HINTS ${roots} PATH_SUFFIXES nvvm/libdevice)
 find_program(CUDA_PTXAS ptxas HINTS ${roots} PATH_SUFFIXES bin)
+find_program(CUDA_CLANG clang++-22)
 
 set(missing)
 foreach(part CUDA_INCLUDE_DIR CUBLAS_INCLUDE_DIR CUSOLVER_INCLUDE_DIR
-             NCCL_INCLUDE_DIR CUDA_LIBDEVICE CUDA_PTXAS)
+             NCCL_INCLUDE_DIR CUDA_LIBDEVICE CUDA_PTXAS CUDA_CLANG)
   if(NOT ${part})
     list(APPEND missing ${part})
   endif()
@@ -41,3 +42,25 @@ elseif(SHARDC_ENABLE_CUDA STREQUAL "AUTO")
 else()
   message(FATAL_ERROR "The CUDA target needs ${missing}. Set CUDAToolkit_ROOT.")
 endif()
+
+# Compiles each CUDA C++ source NAME.cu to NAME.ptx in the current build folder.
+# The sources of `target` get that as a string by including NAME.ptx.inc.
+function(shardc_embed_ptx target)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  foreach(source ${ARGN})
+    cmake_path(GET source STEM name)
+    add_custom_command(OUTPUT ${name}.ptx ${name}.ptx.inc
+      COMMAND ${CUDA_CLANG} -x cuda -std=c++20 -O2 -Wall -Wextra -S
+              --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx70
+              --cuda-path=none -nocudainc -nocudalib -fno-verbose-asm
+              -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/lib/Runtime
+              -MD -MF ${name}.ptx.d -o ${name}.ptx
+              ${CMAKE_CURRENT_SOURCE_DIR}/${source}
+      COMMAND ${CMAKE_COMMAND} -DPTX=${name}.ptx
+              -P ${PROJECT_SOURCE_DIR}/cmake/QuotePtx.cmake
+      DEPENDS ${source}
+      DEPFILE ${name}.ptx.d
+      VERBATIM)
+    target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}.ptx.inc)
+  endforeach()
+endfunction()

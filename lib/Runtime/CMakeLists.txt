@@ -60,6 +60,18 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     PROPERTIES COMPILE_DEFINITIONS SHARDRT_USE_ONEDNN)
 endif()
 
+if(SHARDC_CUDA)
+  target_compile_definitions(ShardrtCore PUBLIC SHARDRT_CUDA)
+  target_link_libraries(ShardrtCore PUBLIC ShardcCudaHeaders)
+  target_sources(ShardrtCore PRIVATE
+    CUDA/Driver.cpp
+    CUDA/Gpu.cpp
+    CUDA/Module.cpp
+    CUDA/Reductions.cpp
+    CUDA/SharedLibrary.cpp)
+  shardc_embed_ptx(ShardrtCore CUDA/Kernels/Reductions.cu)
+endif()
+
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 add_library(shardrt SHARED CApi.cpp)
 target_include_directories(shardrt PUBLIC ${PROJECT_SOURCE_DIR}/include)

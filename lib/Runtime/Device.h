@@ -15,6 +15,8 @@
 
 namespace shardc::runtime {
 
+class Gpu;
+
 using DeviceMemory =
     std::unique_ptr<std::byte[], std::function<void(std::byte *)>>;
 
@@ -48,6 +50,9 @@ public:
   /// Whether the device's memory is the process's. If so, ranks work on the
   /// caller's tensors in place, and share the weights that they only read.
   virtual bool usesHostMemory() const = 0;
+
+  /// The GPU that this device is, or null.
+  virtual Gpu *getGpu() { return nullptr; }
 
   /// Returns zeroed memory.
   virtual DeviceMemory allocate(int64_t bytes) = 0;
