@@ -15,7 +15,7 @@ shardc_tablegen(Dialect/NN/Transforms/Passes.td
   Passes.h.inc "-gen-pass-decls -name NN")
 
 shardc_library(ShardcNNDialect
-  IR/AttentionOp.cpp
+  IR/AttentionOps.cpp
   IR/Elementwise.cpp
   IR/ExpSum.cpp
   IR/FactorizationOps.cpp

@@ -180,6 +180,13 @@ func.func @attention(%q: tensor<2x4x6xf32>, %kv: tensor<2x5x6xf32>) {
   return
 }
 
+// CHECK-LABEL: @attend(
+// CHECK: "([a, b], [b, c]) -> ([a], [a], [a, c]) summarized(b)"
+func.func @attend(%scores: tensor<4x5xf32>, %v: tensor<5x6xf32>) {
+  %0:3 = nn.attend %scores, %v : tensor<4x5xf32>, tensor<5x6xf32> -> tensor<4xf32>, tensor<4x6xf32>
+  return
+}
+
 // CHECK-LABEL: @moments(
 // CHECK: "([a, b]) -> ([a], [a]) summarized(b)"
 func.func @moments(%x: tensor<4x6xf32>) {

@@ -58,6 +58,18 @@ func.func @running_maximum_pays_its_leaders(%a: !v {nn.requires_grad}) -> !s {
   return %1 : !s
 }
 
+// CHECK-LABEL: @attention_keeps_its_statistics
+// CHECK: nn.attend
+// CHECK-NOT: nn.attend
+// CHECK-NOT: nn.reduce max
+// CHECK: return
+func.func @attention_keeps_its_statistics(%x: tensor<4x2xf32> {nn.requires_grad}) -> !s {
+  %0 = nn.attention %x, %x, %x scale = 0.5
+      : tensor<4x2xf32>, tensor<4x2xf32>, tensor<4x2xf32> -> tensor<4x2xf32>
+  %1 = nn.reduce sum %0 dims = [0, 1] : tensor<4x2xf32> -> !s
+  return %1 : !s
+}
+
 // CHECK-LABEL: @gather_becomes_scatter
 // CHECK: nn.scatter "?,->" %{{.*}}[%arg1], %{{.*}} combiner = sum
 func.func @gather_becomes_scatter(%a: !v {nn.requires_grad}, %i: tensor<i64>) -> !s {
@@ -77,6 +89,15 @@ func.func @vector(%a: tensor<4xf32> {nn.requires_grad}) -> tensor<4xf32> {
 // expected-error @+1 {{'arg0' has no gradient}}
 func.func @integer(%a: tensor<i64> {nn.requires_grad}, %b: tensor<f32>) -> tensor<f32> {
   return %b : tensor<f32>
+}
+
+// -----
+
+func.func @attended_sum(%x: tensor<2x2xf32> {nn.requires_grad}) -> tensor<f32> {
+  // expected-error @+1 {{has no gradient for operand 0}}
+  %0:3 = nn.attend %x, %x : tensor<2x2xf32>, tensor<2x2xf32> -> tensor<2xf32>, tensor<2x2xf32>
+  %1 = nn.reduce sum %0#1 dims = [0] : tensor<2xf32> -> tensor<f32>
+  return %1 : tensor<f32>
 }
 
 // -----

@@ -421,3 +421,11 @@ func.func @random_key(%key: tensor<i64>) {
   %0 = nn.random %key stream = 0 : tensor<i64> -> tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @attend_to_other_keys(%scores: tensor<4x5xf32>, %v: tensor<3x6xf32>) {
+  // expected-error @+1 {{values has shape [3, 6], but must have [5, 6]}}
+  %0:3 = nn.attend %scores, %v : tensor<4x5xf32>, tensor<3x6xf32> -> tensor<4xf32>, tensor<4x6xf32>
+  return
+}

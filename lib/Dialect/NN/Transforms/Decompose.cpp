@@ -10,11 +10,15 @@ namespace shardc::nn {
 
 namespace {
 struct DecomposePass : impl::DecomposePassBase<DecomposePass> {
+  using Base::Base;
+
   void runOnOperation() override {
     // A composite may be made of others.
     bool changed = true;
     while (std::exchange(changed, false)) {
       getOperation()->walk([&](CompositeOpInterface op) {
+        if (llvm::is_contained(keep, op->getName().getStringRef()))
+          return;
         TensorBuilder builder(op.getLoc(), op);
         op->replaceAllUsesWith(op.decompose(builder));
         op.erase();

@@ -5,8 +5,6 @@
 
 include "shardc/Dialect/NN/IR/NNOpBase.td"
 
-defvar NN_SolverTensor = NN_TensorOf<[F32, F64], "f32 or f64">;
-
 class NN_FactorizationOp<string mnemonic, list<Trait> traits = []>
     : NN_Op<mnemonic, traits # NN_ForwardOnly # [
         SameOperandsAndResultElementType,
@@ -33,9 +31,9 @@ def NN_SvdOp : NN_FactorizationOp<"svd",
     A tall matrix may stay split by rows, unless the op is `full`: each rank
     takes the QR factorization of its rows, and the ranks exchange the R factors.
   }];
-  let arguments = (ins NN_SolverTensor:$input, UnitAttr:$full);
-  let results = (outs NN_SolverTensor:$u, NN_SolverTensor:$s,
-                      NN_SolverTensor:$vh);
+  let arguments = (ins NN_WideFloatTensor:$input, UnitAttr:$full);
+  let results = (outs NN_WideFloatTensor:$u, NN_WideFloatTensor:$s,
+                      NN_WideFloatTensor:$vh);
   let assemblyFormat = [{
     (`full` $full^)? $input attr-dict
     `:` type($input) `->` type($u) `,` type($s) `,` type($vh)
@@ -56,8 +54,8 @@ def NN_EighOp : NN_FactorizationOp<"eigh"> {
     The matrices are square, and a rank needs all of each. NaN or infinity in
     the triangle fails the call, and there is no gradient.
   }];
-  let arguments = (ins NN_SolverTensor:$input, UnitAttr:$upper);
-  let results = (outs NN_SolverTensor:$values, NN_SolverTensor:$vectors);
+  let arguments = (ins NN_WideFloatTensor:$input, UnitAttr:$upper);
+  let results = (outs NN_WideFloatTensor:$values, NN_WideFloatTensor:$vectors);
   let assemblyFormat = [{
     (`upper` $upper^)? $input attr-dict
     `:` type($input) `->` type($values) `,` type($vectors)

@@ -127,6 +127,7 @@ class NN_TensorOf<list<Type> elements, string what>
 def NN_Tensor : NN_TensorOf<[I1, I8, I16, I32, I64, F16, BF16, F32, F64],
                             "signless integers or floats">;
 def NN_FloatTensor : NN_TensorOf<[F16, BF16, F32, F64], "floats">;
+def NN_WideFloatTensor : NN_TensorOf<[F32, F64], "f32 or f64">;
 def NN_IndexTensor : NN_TensorOf<[I64], "i64">;
 
 #endif // SHARDC_NN_BASE

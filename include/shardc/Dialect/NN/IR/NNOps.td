@@ -3,6 +3,7 @@
 #ifndef SHARDC_DIALECT_NN_IR_NNOPS_TD
 #define SHARDC_DIALECT_NN_IR_NNOPS_TD
 
+include "shardc/Dialect/NN/IR/AttentionOps.td"
 include "shardc/Dialect/NN/IR/FactorizationOps.td"
 include "shardc/Dialect/NN/IR/IndexingOps.td"
 include "shardc/Dialect/NN/IR/LibraryCallOp.td"

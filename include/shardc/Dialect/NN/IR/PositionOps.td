@@ -45,7 +45,7 @@ def NN_RandomOp : NN_Op<"random", [], ["localize"]> {
     SplitMix64, which is not fit for cryptography.
   }];
   let arguments = (ins NN_IndexTensor:$key, I64Attr:$stream);
-  let results = (outs NN_TensorOf<[F32, F64], "f32 or f64">:$result);
+  let results = (outs NN_WideFloatTensor:$result);
   let assemblyFormat = [{
     $key `stream` `=` $stream attr-dict `:` type($key) `->` type($result)
   }];

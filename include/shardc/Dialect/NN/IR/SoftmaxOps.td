@@ -58,37 +58,4 @@ def NN_LogSumExpOp : NN_SummarizedOp<"log_sum_exp",
   }];
 }
 
-def NN_AttentionOp : NN_SummarizedOp<"attention", NN_Differentiable # [
-    AllElementTypesMatch<["query", "key", "value", "result"]>],
-    ["merge"], ["localize"]> {
-  let summary = "Scaled dot-product attention";
-  let description = [{
-    Computes `softmax(scale * query key^T + mask) value` over the last two
-    dimensions. The others are the same in all operands.
-
-    ```mlir
-    %y = nn.attention causal %q, %k, %v scale = 0.125
-        : tensor<12x5x64xf32>, tensor<12x9x64xf32>, tensor<12x9x64xf32>
-        -> tensor<12x5x64xf32>
-    ```
-
-    The optional `mask(%m : type)` has the shape of the scores. A float mask is
-    added to them, and an `i1` mask is true where a query may see a key. With
-    `causal`, query `i` sees only keys up to `i`. A query that sees none gives
-    zeros.
-
-    When the keys are split, the ranks exchange each query's maximum, sum and
-    weighted values.
-  }];
-  let arguments = (ins NN_FloatTensor:$query, NN_FloatTensor:$key,
-      NN_FloatTensor:$value, Optional<NN_Tensor>:$mask, F64Attr:$scale,
-      UnitAttr:$causal);
-  let results = (outs NN_FloatTensor:$result);
-  let assemblyFormat = [{
-    (`causal` $causal^)? $query `,` $key `,` $value
-    (`mask` `(` $mask^ `:` type($mask) `)`)? `scale` `=` $scale attr-dict
-    `:` type($query) `,` type($key) `,` type($value) `->` type($result)
-  }];
-}
-
 #endif // SHARDC_DIALECT_NN_IR_SOFTMAXOPS_TD

@@ -50,6 +50,9 @@ def DifferentiatePass : Pass<"nn-differentiate", "::mlir::ModuleOp"> {
 
 def DecomposePass : Pass<"nn-decompose"> {
   let summary = "Rewrites composites such as softmax into primitives";
+  let options = [
+    ListOption<"keep", "keep", "std::string", "The names of ops to leave whole">
+  ];
   let dependentDialects = ["::shardc::nn::NNDialect"];
 }
 
