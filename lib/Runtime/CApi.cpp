@@ -152,10 +152,7 @@ shardrt_error *shardrt_program_infer_shapes(const shardrt_program *handle,
 //===----------------------------------------------------------------------===//
 
 const char *shardrt_collective_kind_name(shardrt_collective_kind kind) {
-  static constexpr const char *kNames[TrafficMeter::kNumKinds] = {
-      "all_gather", "all_reduce", "reduce_scatter",
-      "all_to_all", "permute",    "broadcast"};
-  return size_t(kind) < std::size(kNames) ? kNames[kind] : nullptr;
+  return getName(kind);
 }
 
 shardrt_error *

@@ -72,6 +72,15 @@ if(SHARDC_CUDA)
   shardc_embed_ptx(ShardrtCore CUDA/Kernels/Reductions.cu)
 endif()
 
+if(SHARDC_CUDA)
+  target_sources(ShardrtCore PRIVATE
+    NCCL/Backlog.cpp
+    NCCL/Connection.cpp
+    NCCL/Library.cpp
+    NCCL/NcclCommunicator.cpp
+    NCCL/NcclTransport.cpp)
+endif()
+
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 add_library(shardrt SHARED CApi.cpp)
 target_include_directories(shardrt PUBLIC ${PROJECT_SOURCE_DIR}/include)

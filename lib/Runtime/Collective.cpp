@@ -107,7 +107,8 @@ void Collective::start(const AddressMap &addresses, std::byte *scratch) {
        .send = send,
        .sendCounts = messages[Source].counts,
        .receive = getBuffer(Destination, addresses, scratch),
-       .receiveCounts = messages[Destination].counts});
+       .receiveCounts = messages[Destination].counts,
+       .location = convert(step.location())});
 
   if (kind == SHARDRT_PERMUTE) {
     RankSizes own = sizes->on(context.rank);

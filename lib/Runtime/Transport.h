@@ -10,15 +10,16 @@
 
 #include "shardrt/shardrt.h"
 
-#include <chrono>
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 
 namespace shardc::runtime {
 
-class Device;
+class Gpu;
 
 /// One member's part in a collective. A buffer is a message for each of its
 /// counts, side by side. Counts are in bytes; they may differ, and may be 0.
@@ -98,27 +99,39 @@ public:
   /// nothing until this has passed after its `synchronize`.
   virtual void check() = 0;
 
-  /// Drops the operations in flight, once no rank uses the transport.
+  /// Drops the operations in flight, once no rank uses the transport. If the
+  /// ranks cannot meet again, as between processes, `check` goes on failing.
   virtual void recover() = 0;
+};
+
+/// How ranks that are processes find each other.
+struct Bootstrap {
+  /// This process's.
+  int rank;
+  /// Gives `all` the `bytes` at `own` of every rank, in order. It is host
+  /// memory. Only `connect` calls this.
+  std::function<void(const void *own, void *all, size_t bytes)> allGather;
 };
 
 struct TransportOptions {
   int numRanks;
-  /// One for each rank. They outlive the transport.
-  std::span<const std::shared_ptr<Device>> devices = {};
-  /// The most that a member puts into a reduction. It only sizes scratch
-  /// memory: a larger one takes more steps.
+  /// One for each rank of this process, or none if they compute on the CPU.
+  /// They outlive the transport, and their timeout is its deadline.
+  std::span<Gpu *const> gpus = {};
+  /// The most that a member puts into a reduction, the same in all processes.
+  /// It only sizes scratch memory: a larger one takes more steps.
   int64_t largestReduction = INT64_MAX;
-  /// How long a rank waits for the others, if they can fail unnoticed.
-  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+  /// Absent if all ranks are in this process.
+  std::optional<Bootstrap> bootstrap = {};
 };
+
+/// As in "all_gather", or null if `kind` is not one.
+const char *getName(shardrt_collective_kind kind);
 
 /// The transports that this build has.
 std::span<const std::string_view> getTransportNames();
 
-/// The transport for a program of `target`, if the caller names none.
-std::string_view getDefaultTransport(std::string_view target);
-
+/// An empty name means "nccl" between GPUs, and "threads" otherwise.
 std::unique_ptr<Transport> createTransport(std::string_view name,
                                            const TransportOptions &options);
 

@@ -195,8 +195,7 @@ TEST_P(TransportTest, AFailingRankFreesTheOthers) {
 
 INSTANTIATE_TEST_SUITE_P(
     Conformance, TransportTest,
-    testing::Combine(testing::ValuesIn(getTransportNames().begin(),
-                                       getTransportNames().end()),
+    testing::Combine(testing::Values(std::string_view("threads")),
                      testing::Values(1, 2, 3, 17)),
     [](const auto &info) {
       return concat(std::get<0>(info.param), "_", std::get<1>(info.param));

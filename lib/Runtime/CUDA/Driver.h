@@ -28,6 +28,7 @@ namespace shardc::runtime {
   X(streamQuery, StreamQuery, 2000)                                            \
   X(streamWaitEvent, StreamWaitEvent, 3020)                                    \
   X(streamIsCapturing, StreamIsCapturing, 10000)                               \
+  X(threadExchangeStreamCaptureMode, ThreadExchangeStreamCaptureMode, 10010)   \
   X(eventCreate, EventCreate, 2000)                                            \
   X(eventDestroy, EventDestroy, 4000)                                          \
   X(eventRecord, EventRecord, 2000)                                            \

@@ -1,0 +1,91 @@
+//===- Connection.cpp - One rank's NCCL communicator ----------------------===//
+
+#include "NCCL/Connection.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+using std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+namespace shardc::runtime {
+
+Connection::Connection(const Gpu &gpu, const Alarm &alarm, int rank,
+                       std::span<const int> members)
+    : members(members.begin(), members.end()),
+      self(std::ranges::find(members, rank) - members.begin()), alarm(alarm),
+      gpu(gpu) {}
+
+void Connection::open(const ncclUniqueId &id) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  complete([&] {
+    return getNccl().commInitRankConfig(&handle, members.size(), id, self,
+                                        &config);
+  });
+  ++numOpenings;
+}
+
+void Connection::issue(FunctionRef<ncclResult_t(ncclComm_t)> call) {
+  complete([&] { return call(handle); });
+}
+
+void Connection::close() {
+  issue(getNccl().commFinalize);
+  complete([&] { return getNccl().commDestroy(std::exchange(handle, {})); });
+}
+
+void Connection::checkHealth() {
+  // If the rank is inside NCCL, it sees the error for itself.
+  if (std::unique_lock lock{mutex, std::try_to_lock})
+    checkNccl(getState());
+}
+
+void Connection::abort() {
+  std::unique_lock lock(mutex);
+  ncclComm_t aborted = std::exchange(handle, {});
+  lock.unlock();
+  if (aborted)
+    getNccl().commAbort(aborted);
+}
+
+/// Makes the call, and polls while it is in progress. With NCCL_COMM_BLOCKING
+/// set, it never is.
+void Connection::complete(FunctionRef<ncclResult_t()> call) {
+  auto isInProgress = [&](FunctionRef<ncclResult_t()> step) {
+    std::lock_guard lock(mutex);
+    alarm.check();
+    ncclResult_t result = step();
+    checkNccl(result);
+    return result == ncclInProgress;
+  };
+
+  Gpu::Scope scope(gpu);
+  if (!isInProgress(call))
+    return;
+  auto start = steady_clock::now();
+  while (isInProgress([&] { return getState(); })) {
+    Gpu::Duration elapsed = steady_clock::now() - start;
+    if (elapsed >= gpu.getTimeout())
+      failOverdue(gpu);
+    if (elapsed < 2ms)
+      std::this_thread::yield();
+    else
+      std::this_thread::sleep_for(200us);
+  }
+}
+
+ncclResult_t Connection::getState() const {
+  ncclResult_t state = ncclSuccess;
+  if (handle)
+    checkNccl(getNccl().commGetAsyncError(handle, &state));
+  return state;
+}
+
+void failOverdue(const Gpu &gpu) {
+  fail(SHARDRT_ERROR_ABORTED, "it did not finish within ",
+       gpu.getTimeout() / 1ms, " ms; a rank may have stopped or fallen behind");
+}
+
+} // namespace shardc::runtime
