@@ -5,6 +5,7 @@ shardc_library(ShardcCodegenPasses
   CheckInput.cpp
   CPU/Accumulator.cpp
   CPU/ExpandMath.cpp
+  CPU/HalvesAsBits.cpp
   CPU/LoopNest.cpp
   CPU/LowerToLoops.cpp
   ElementEmitter.cpp

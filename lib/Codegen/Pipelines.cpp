@@ -37,6 +37,7 @@ void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
 
   OpPassManager &kernels = pm.nest<ModuleOp>();
   kernels.addPass(createExpandMathPass({nativeF16}));
+  kernels.addPass(createHalvesAsBitsPass({nativeF16}));
   kernels.addPass(createCSEPass());
   kernels.addPass(createSCFToControlFlowPass());
   kernels.addPass(createConvertMathToLLVMPass());

@@ -118,4 +118,17 @@ def ExpandMathPass : Pass<"cpu-expand-math", "::mlir::ModuleOp"> {
                            "::mlir::func::FuncDialect"];
 }
 
+def HalvesAsBitsPass : Pass<"cpu-halves-as-bits", "::mlir::ModuleOp"> {
+  let summary = "Moves the 16-bit floats that a CPU lacks as integers";
+  let description = [{
+    After `--cpu-expand-math` they are only loaded, stored and chosen between.
+    LLVM would still carry one across a branch as an `f32`, and call a support
+    library to narrow it again.
+  }];
+  let options = [
+    Option<"nativeF16", "native-f16", "bool", "true",
+           "Whether the CPU converts between f16 and f32">,
+  ];
+}
+
 #endif // SHARDC_CODEGEN_PASSES_TD
