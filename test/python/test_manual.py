@@ -24,3 +24,11 @@ def test_the_gpt2_example(monkeypatch, capsys):
 def test_the_table_of_ops_is_current(capsys):
     runpy.run_path(str(ROOT / "docs/generate_ops.py"), run_name="__main__")
     assert capsys.readouterr().out == (ROOT / "docs/ops.md").read_text()
+
+
+def test_the_page_on_adding_an_op_quotes_the_source():
+    page = (ROOT / "docs/adding-an-op.md").read_text()
+    quotes = re.findall(r"^\[`(.*?)`\]\S*:\n\n```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)
+    assert len(quotes) == page.count("```") / 2 > 0
+    for path, code in quotes:
+        assert code in (ROOT / path).read_text(), path
