@@ -28,7 +28,7 @@ def test_the_table_of_ops_is_current(capsys):
 
 def test_the_page_on_adding_an_op_quotes_the_source():
     page = (ROOT / "docs/adding-an-op.md").read_text()
-    quotes = re.findall(r"^\[`(.*?)`\]\S*:\n\n```\w+\n(.*?)```", page, re.DOTALL | re.MULTILINE)
-    assert len(quotes) == page.count("```") / 2 > 0
+    quotes = re.findall(r"^\[`(.*?)`\]\S*:\n\n```\w+\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    assert len(quotes) == page.count("\n```") / 2 > 0
     for path, code in quotes:
         assert code in (ROOT / path).read_text(), path
