@@ -18,6 +18,15 @@ _VERSION = 1
 
 
 @dataclass(frozen=True)
+class UnsignedTensors:
+    """Those that are uint8 to Python. To the runtime they are int8, with the same bits."""
+
+    inputs: Sequence[int] = ()
+    outputs: Sequence[int] = ()
+    weights: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class Interface:
     arguments: ArgumentList
     result: Structure
@@ -27,6 +36,7 @@ class Interface:
     aliases: dict[str, str]
     # The argument index or parameter name of each gradient. They are the program's last outputs.
     gradients: list[int | str] = dataclasses.field(default_factory=list)
+    unsigned: UnsignedTensors = UnsignedTensors()
 
     def to_json(self) -> str:
         return json.dumps({_VERSION_KEY: _VERSION, **dataclasses.asdict(self)})
@@ -43,7 +53,8 @@ class Interface:
         if fields.pop(_VERSION_KEY) != _VERSION:
             raise Error("the program was made by a newer version of the shardc package")
         try:
-            return cls(ArgumentList(**fields.pop("arguments")), **fields)
+            unsigned = UnsignedTensors(**fields.pop("unsigned", {}))
+            return cls(ArgumentList(**fields.pop("arguments")), unsigned=unsigned, **fields)
         except (KeyError, TypeError) as error:
             raise Error(f"the program's nn.metadata is malformed: {error}") from error
 

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from shardc._placement import AxisPlacement
 from shardc._results import make_assembler
 from shardc._runtime.executable import Collective, Executable
 from shardc._runtime.instance import Instance
-from shardc._runtime.tensors import check_readable
+from shardc._runtime.tensors import as_signless, check_readable
 from shardc._toolchain import run_tool
 
 
@@ -50,9 +50,7 @@ class Program:
         A program that was compiled with `grad` returns `(results, grads)`.
         """
         arguments = self._interface.arguments
-        inputs = arguments.flatten(args, kwargs)
-        for path, tensor in zip(arguments.tensors, inputs, strict=True):
-            check_readable(tensor, f"argument '{path}'")
+        inputs = self._inputs_of(args, kwargs)
         for index in self._interface.mutated_inputs:
             check_unshared(
                 arguments.tensors[index], dict(zip(arguments.tensors, inputs, strict=True))
@@ -65,6 +63,8 @@ class Program:
             new_values = outputs[self._result_count : self._first_gradient]
             for index, value in zip(self._interface.mutated_inputs, new_values, strict=True):
                 inputs[index].detach().copy_(value)
+        for index in self._interface.unsigned.outputs:
+            outputs[index] = outputs[index].view(torch.uint8)
         if inputs and not inputs[0].is_cpu:
             outputs = [output.to(inputs[0].device) for output in outputs]
         results = self._assemble(iter(outputs))
@@ -114,7 +114,7 @@ class Program:
 
         It runs on a copy, so the program's state does not change.
         """
-        inputs = self._interface.arguments.flatten(args, kwargs)
+        inputs = self._inputs_of(args, kwargs)
         named = {
             info.name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
             for info, tensor in zip(self._entry.inputs, inputs, strict=True)
@@ -136,6 +136,9 @@ class Program:
             if info is None:
                 raise Error(f"the program has no weight named '{key}'")
             check_readable(tensor, f"weight '{key}'")
+            tensor = as_signless(
+                tensor, info.name in self._interface.unsigned.weights, f"weight '{key}'"
+            )
             if (tensor.dtype, tensor.shape) != (info.dtype, info.max_shape):
                 raise Error(
                     f"weight '{key}' must be {info.dtype} of shape {list(info.max_shape)}, "
@@ -166,6 +169,14 @@ class Program:
                 staged.replace(path)
         except (OSError, safetensors.SafetensorError) as error:
             raise Error(f"cannot save to '{path}': {error}") from error
+
+    def _inputs_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+        arguments, inputs = self._interface.arguments, []
+        for index, tensor in enumerate(arguments.flatten(args, kwargs)):
+            what = f"argument '{arguments.tensors[index]}'"
+            check_readable(tensor, what)
+            inputs.append(as_signless(tensor, index in self._interface.unsigned.inputs, what))
+        return inputs
 
     def _turn(self) -> threading.Lock:
         # This comes first because a forked child may have inherited the lock as held.

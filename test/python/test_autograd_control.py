@@ -104,6 +104,17 @@ def with_hook(x):
     return y
 
 
+def with_node_hook(x):
+    y = x * 2
+    y.grad_fn.register_prehook(lambda gradients: (-gradients[0],))
+    return y
+
+
+def with_rounded_activations(x):
+    with torch.autograd.graph.saved_tensors_hooks(lambda y: y.half(), lambda y: y.float()):
+        return x * x
+
+
 def under_inference_mode(x):
     with torch.inference_mode():
         y = x * 2
@@ -115,6 +126,8 @@ def under_inference_mode(x):
     [
         (Reverse.apply, "passes through Reverse, an autograd.Function"),
         (with_hook, "cannot run a backward hook"),
+        (with_node_hook, "cannot run a backward hook"),
+        (with_rounded_activations, "cannot run saved_tensors_hooks"),
         (under_inference_mode, "use torch.no_grad"),
         (lambda x: [y := x * 2, y.data.clamp_(min=0)][0], "behind autograd's back"),
         (lambda x: torch.no_grad()(lambda y: y.abs_())(x * 2), "behind autograd's back"),
@@ -130,6 +143,7 @@ def test_refusals_name_their_line(function, message):
     ("add_hook", "owner"),
     [
         (lambda layer: layer.weight.register_hook(torch.neg), "parameter '0.weight'"),
+        (lambda layer: layer.bias.register_post_accumulate_grad_hook(print), "parameter '0.bias'"),
         (lambda layer: layer.register_full_backward_hook(print), "module '0'"),
         (lambda layer: layer.register_full_backward_pre_hook(print), "module '0'"),
     ],

@@ -21,6 +21,14 @@ def advanced(x, i, j):
     return x[i], x[:, j], x[i, j], x[:, i, j], x[i, :, j], x[[0, -1]]
 
 
+def at_scalar(x, i):
+    y = x.clone()
+    y[i] = 2
+    y[:, i] += x[:, 0]
+    y[i + 1].mul_(3)
+    return x[i], x[:, i, 1:], x[i, i[None]], y
+
+
 def selects(x, i):
     return x.index_select(0, i), x.index_select(1, i.int()), x.index_select(-2, i[0])
 
@@ -53,6 +61,7 @@ def scatters(x, i, values):
     embedding=(F.embedding, randint(0, 5, 5, 3), randn(5, 7)),
     padding_idx=(lambda i, w: F.embedding(i, w, 1), randint(0, 5, 7).int(), randn(5, 7)),
     advanced=(advanced, X, randint(-4, 4, 5, 1), randint(-4, 4, 3)),
+    scalar_index=(at_scalar, X, torch.tensor(-2)),
     index_select=(selects, X, ROWS),
     gather=(gathers, X, randint(0, 6, 5, 3, 4)),
     index_put=(puts, X, ROWS, randn(3, 1, 4)),
@@ -80,3 +89,33 @@ def test_an_index_out_of_range_fails_the_call_and_no_other(function, bad_indices
         with pytest.raises(shardc.Error, match=r"test_indexing\.py:\d+"):
             program(x, torch.tensor([index]))
         assert_same(program(x, good), function(x, good))
+
+
+BOUNDED = {
+    "gather": lambda x, i: x.gather(0, i[:, None]),
+    "scatter": lambda x, i: x.scatter(0, i[:, None], x),
+    "scatter_add": lambda x, i: x.scatter_add(0, i[:, None], x),
+    "index": lambda x, i: x[i - 5],
+    "select": lambda x, i: x[i[2] - 5],
+    "index_put": lambda x, i: x.index_put((i - 5,), x[:3]),
+    "index_select": lambda x, i: x.index_select(0, i),
+    "embedding": lambda x, i: F.embedding(i, x),
+    "nll_loss": lambda x, i: F.nll_loss(x.T, i),
+    "cross_entropy": lambda x, i: F.cross_entropy(x.T, i, label_smoothing=0.1),
+}
+
+
+@pytest.mark.parametrize("placement", [[Replicate()] * 2, [Shard(0), Shard(-1)]], ids=str)
+def test_a_bad_index_names_its_op_in_a_program_with_gradients(placement):
+    def loss(x, *indices):
+        return sum(f(x, i).sum() for f, i in zip(BOUNDED.values(), indices, strict=True))
+
+    x, good = randn(5, 3), [torch.tensor([4, 0, 2])] * len(BOUNDED)
+    placements = [placement] * (1 + len(good))
+    program = shardc.compile(loss, (x, *good), Mesh(x=4, y=2), in_placements=placements, grad=[0])
+    for position, op in enumerate(BOUNDED):
+        for bad in (10, -1, 2**32, -(2**63)):
+            indices = [*good[:position], torch.tensor([4, 0, bad]), *good[position + 1 :]]
+            with pytest.raises(shardc.Error, match=rf"test_indexing\.py:\d+: aten\.{op}"):
+                program(x, *indices)
+    assert_same(program(x, *good)[0], loss(x, *good))

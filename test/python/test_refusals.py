@@ -1,14 +1,12 @@
 """Models and options that cannot be compiled."""
 
 import inspect
-from functools import partial
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 import shardc
-from comparison import randint, randn
+from comparison import randn
 from shardc import Mesh
 from shardc._toolchain import compile_module
 
@@ -17,39 +15,39 @@ ONE = Mesh(x=1)
 
 def test_one_error_lists_every_unsupported_op_with_its_line():
     def function(x):
-        y = torch.lgamma(x)
-        z = torch.digamma(y + 1)
-        return torch.round(z, decimals=2)
+        y = torch.special.airy_ai(x)
+        z = torch.linalg.inv(y.diag())
+        return torch.igamma(z, z)
 
     with pytest.raises(shardc.Error) as caught:
         shardc.compile(function, (randn(3),), ONE)
     first = inspect.getsourcelines(function)[1]
     assert str(caught.value).splitlines()[1:] == [
-        f"  {__file__}:{first + 1}: aten.lgamma: not supported",
-        f"  {__file__}:{first + 2}: aten.digamma: not supported",
-        f"  {__file__}:{first + 3}: aten.round: overload decimals is not supported",
+        f"  {__file__}:{first + 1}: aten.special_airy_ai: not supported",
+        f"  {__file__}:{first + 2}: aten.linalg_inv_ex: not supported",
+        f"  {__file__}:{first + 2}: aten._linalg_check_errors: not supported",
+        f"  {__file__}:{first + 3}: aten.igamma: not supported",
     ]
 
 
 @pytest.mark.parametrize(
     ("function", "args", "message"),
     [
-        (
-            partial(F.interpolate, size=2, mode="bilinear", antialias=True),
-            [randn(1, 2, 3, 4)],
-            "not supported",
-        ),
-        (torch.pow, [randint(0, 3, 2)] * 2, "exponent of an integer"),
+        (lambda x: x[1:].as_strided((2,), (1,), 0), [randn(3)], "no storage_offset"),
         (lambda x: x[x > 0], [randn(3)], "depends on a tensor's values"),
         (lambda x: x * x.sum().item(), [randn(3)], "depends on a tensor's values"),
-        (lambda x: x if x.sum() > 0 else -x, [randn(3)], "torch.export cannot capture"),
+        (lambda x: x if x.sum() > 0 else -x, [randn(3)], r"refusals.py:\d+: .* a branch or a size"),
         (
             lambda x: torch.cond(x[0] > 0, lambda: -x, lambda: x * 2),
             [randn(3)],
             "cond: not supported",
         ),
         (lambda x: x @ x, [randn(2, 3)], "torch.export cannot capture"),
-        (lambda x: x.byte() + 1, [randn(3)], "aten._to_copy: torch.uint8 is not a supported dtype"),
+        (
+            lambda x: x.to(torch.uint16),
+            [randn(3)],
+            "aten._to_copy: torch.uint16 is not a supported dtype",
+        ),
         (lambda z: -z, [randn(3).cfloat()], "argument 'z': torch.complex64 is not a supported"),
         (lambda x: {"cache": object()}, [randn(3)], r"result\['cache'\] is a object"),
         (torch.nn.Linear(3, 3, device="meta"), [randn(3)], "meta"),

@@ -66,6 +66,9 @@ def scatter_reduce(x, y, indices, **options):
             "mean": partial(scatter_reduce, reduce="mean"),
             "mean of others": partial(scatter_reduce, reduce="mean", include_self=False),
             "amin of others": partial(scatter_reduce, reduce="amin", include_self=False),
+            "tied with the replaced": lambda x, y, i: x.scatter_reduce(
+                0, i, x, "amax", include_self=False
+            ),
             "tied amax": lambda x, y, i: scatter_reduce(x, x, i, reduce="amax"),
         },
         *(X, Y, INDICES),

@@ -82,6 +82,13 @@ def widen(x: Value) -> Value:
     return arith.cast(x, math_dtype(x.dtype))
 
 
+def fail_if(x: Value, condition: Value, message: str) -> Value:
+    """`x`, the use of which fails the call where `condition` holds."""
+    failed = nn.check_index(arith.cast(condition, torch.int64), 1, message)
+    # A check runs only if its result is used.
+    return arith.select(nn.broadcast(arith.compare("eq", failed, 0), x.shape), x, 0)
+
+
 def wrap_dim(dim: int, x: Value) -> int:
     """Counts a dimension from the start. To PyTorch, a scalar has dimensions 0 and -1."""
     return dim % max(x.rank, 1)

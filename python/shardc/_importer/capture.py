@@ -4,24 +4,27 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from shardc._arguments import ArgumentList, paths_and_values, replace_tensors
 from shardc._errors import Error
 from shardc._importer.assignments import Assignments
 from shardc._importer.custom_backward import (
     UnrecordedAutogradCheck,
-    check_no_custom_function,
+    check_autograd_graph,
     check_no_hooks,
     recording_autograd,
 )
+from shardc._importer.decompositions import decomposition_table
 from shardc._importer.gradient_request import Source
 from shardc._importer.gradient_stops import GradientStopRecorder, mark_gradient_stops
-from shardc._importer.ops import CONVERTERS
-from shardc._importer.source_lines import recording_lines
+from shardc._importer.scalar_indices import drop_range_assertions
+from shardc._importer.source_lines import line_that_raised, recording_lines
 from shardc._results import FlatResult
 
 # What export puts before the names of the model's weights.
@@ -94,17 +97,14 @@ def _capture(
         kwargs = {name: replace_tensors(x, remaining) for name, x in invocation.kwargs.items()}
         assignments = Assignments(invocation.module)
         autograd_check = UnrecordedAutogradCheck() if sources else contextlib.nullcontext()
-        with recording_lines(), GradientStopRecorder(), autograd_check:
+        with recording_lines(), GradientStopRecorder(), autograd_check, _trusting_causal_hints():
             result = FlatResult(invocation.model(*args, **kwargs))
         if sources:
-            check_no_custom_function(_loss_of(result))
+            check_autograd_graph(_loss_of(result))
         assignments.collect()
         traces.append((result, assignments))
         return [*result.tensors, *assignments.new_buffers.values()]
 
-    decompositions = torch.export.default_decompositions()
-    for op in CONVERTERS.keys() & decompositions.keys():
-        del decompositions[op]
     try:
         program = torch.export.export(
             _FlatModel(invocation.module, run),
@@ -116,17 +116,33 @@ def _capture(
         assignments.check_stateless(program.constants.values())
         if sources:
             mark_gradient_stops(program.graph_module, _placeholders_of(program, invocation))
-        program = program.run_decompositions(decompositions)
+        program = program.run_decompositions(decomposition_table())
+        drop_range_assertions(program.graph)
         return Capture(program, result, list(assignments.new_buffers))
     except Error:
         raise
     except Exception as error:
-        message = f"torch.export cannot capture the model: {type(error).__name__}: {error}"
-        for index, path in enumerate(invocation.arguments.tensors):
-            message = message.replace(f"L['inputs'][{index}]", path)
-        if "Cache'> in output" in message:
-            message += '\nA Hugging Face model needs kwargs={"use_cache": False}.'
-        raise Error(message) from error
+        raise Error(_explain(error, invocation)) from error
+
+
+def _trusting_causal_hints() -> contextlib.AbstractContextManager[object]:
+    """Keeps `nn.Transformer` from reading a mask's values, which only picks a faster kernel."""
+    return mock.patch.object(
+        nn.modules.transformer,
+        "_detect_is_causal_mask",
+        lambda mask, is_causal=None, size=None: is_causal is True,
+    )
+
+
+def _explain(error: Exception, invocation: Invocation) -> str:
+    reason = f"{type(error).__name__}: {error}"
+    if isinstance(error, GuardOnDataDependentSymNode):
+        reason = "a branch or a size depends on a tensor's values"
+    for index, path in enumerate(invocation.arguments.tensors):
+        reason = reason.replace(f"L['inputs'][{index}]", path)
+    if "Cache'> in output" in reason:
+        reason += '\nA Hugging Face model needs kwargs={"use_cache": False}.'
+    return f"{line_that_raised(error)}: torch.export cannot capture the model: {reason}"
 
 
 def _loss_of(result: FlatResult) -> Tensor:

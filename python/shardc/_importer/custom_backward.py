@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from shardc._errors import Error
+from shardc._importer.decompositions import is_gradient_of_adopted_op
 from shardc._importer.gradient_request import Source
 from shardc._importer.source_lines import current_line
 
@@ -30,7 +31,7 @@ def recording_autograd(module: nn.Module | None, sources: Sequence[Source]) -> I
 
 def check_no_hooks(module: nn.Module | None, sources: Sequence[Source]) -> None:
     for source in sources:
-        if source.role == "parameter" and source.tensor._backward_hooks:
+        if _has_hooks(source.tensor):
             raise Error(f"{source} has a backward hook, which a program cannot run")
     for name, part in module.named_modules() if module is not None else ():
         if any(part._get_backward_hooks()) or part._get_backward_pre_hooks():
@@ -38,19 +39,43 @@ def check_no_hooks(module: nn.Module | None, sources: Sequence[Source]) -> None:
             raise Error(f"{what} has a backward hook, which a program cannot run")
 
 
-def check_no_custom_function(loss: Tensor) -> None:
+def _has_hooks(tensor: Tensor) -> bool:
+    if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+        return True
+    if not (tensor.is_leaf and tensor.requires_grad) or tensor.is_inference():
+        return False
+    return _find_hook(torch.autograd.graph.get_gradient_edge(tensor).node) is not None
+
+
+def _find_hook(node: Any) -> object:
+    """A node does not list its hooks, but the handle of one more leads to them."""
+    for register in (node.register_prehook, node.register_hook):
+        with register(_find_hook) as handle:
+            hooks = [hook for hook in handle.hooks_dict_ref().values() if hook is not _find_hook]
+        if hooks:
+            return hooks[0]
+    return None
+
+
+def _line_of(function: object) -> object:
+    code = getattr(function, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else current_line()
+
+
+def check_autograd_graph(loss: Tensor) -> None:
     pending: list[Any] = [loss.grad_fn] if loss.grad_fn else []
     seen = set(pending)
     while pending:
         node = pending.pop()
-        if isinstance(node, torch.autograd.function.BackwardCFunction):
-            function = node._forward_cls  # type: ignore[attr-defined]
-            code = getattr(function.backward, "__code__", None)
-            line = f"{code.co_filename}:{code.co_firstlineno}" if code else current_line()
+        is_custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+        if is_custom and not is_gradient_of_adopted_op(node):
+            function = node._forward_cls
             raise Error(
-                f"{line}: the gradient passes through {function.__name__}, an autograd.Function, "
-                "whose backward a program cannot run"
+                f"{_line_of(function.backward)}: the gradient passes through {function.__name__}, "
+                "an autograd.Function, whose backward a program cannot run"
             )
+        if (hook := _find_hook(node)) is not None:
+            raise Error(f"{_line_of(hook)}: a program cannot run a backward hook")
         inputs = {before for before, _ in node.next_functions if before is not None} - seen
         seen |= inputs
         pending += inputs
@@ -66,8 +91,12 @@ class UnrecordedAutogradCheck(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is Tensor.register_hook:
+        if func in (Tensor.register_hook, Tensor.register_post_accumulate_grad_hook):
             raise Error(f"{current_line()}: a program cannot run a backward hook")
+        # PyTorch's own, as of `checkpoint` and `save_on_cpu`, give back what they were given.
+        for hook in torch._C._autograd._top_saved_tensors_default_hooks(True) or ():
+            if not str(getattr(hook, "__module__", None)).startswith("torch."):
+                raise Error(f"{current_line()}: a program cannot run saved_tensors_hooks")
         if torch.is_inference_mode_enabled():
             raise Error(
                 f"{current_line()}: with grad, use torch.no_grad in place of torch.inference_mode"

@@ -17,14 +17,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from shardc._errors import Error
+from shardc._importer.own_ops import STOP_GRADIENT
 from shardc._importer.source_lines import current_line, line_of
 
 aten = torch.ops.aten
-
-_LIBRARY = torch.library.Library("shardc", "FRAGMENT")
-_LIBRARY.define("stop_gradient(Tensor x) -> Tensor")
-torch.library.register_fake("shardc::stop_gradient", lambda x: x.clone(), lib=_LIBRARY)
-STOP_GRADIENT = torch.ops.shardc.stop_gradient.default
 
 _NO_GRAD_KEY = "shardc.no_grad"
 

@@ -12,9 +12,10 @@ from torch.utils import _pytree as pytree
 from shardc._errors import Error, Unsupported
 from shardc._importer.call import Call
 from shardc._importer.ops import CONVERTERS
+from shardc._importer.scalar_indices import is_scalar_index
 from shardc._importer.source_lines import line_of
 from shardc._importer.symbols import Symbols
-from shardc._mlir import arith
+from shardc._mlir import arith, nn
 from shardc._mlir.builder import Builder, Value
 from shardc._mlir.syntax import Location
 from shardc._mlir.types import TensorType, math_dtype
@@ -28,7 +29,7 @@ def convert_graph(
     """Returns the graph's outputs, or raises one error for all that is unsupported."""
     converter = _GraphConverter(builder, symbols)
     for node in graph.nodes:
-        if node.op == "placeholder":
+        if node.op == "placeholder" and node.name in placeholders:
             converter.values[node] = placeholders[node.name]
         elif node.op == "call_function":
             converter.visit(node)
@@ -46,8 +47,13 @@ class _GraphConverter:
 
     def visit(self, node: fx.Node) -> None:
         target: Any = node.target
-        name = str(getattr(target, "overloadpacket", None) or target.__name__)
-        self._builder.location = Location(name, line_of(node))
+        if target is torch.ops.higher_order.with_effects:
+            target = node.args[1]
+        name = _name_of(target)
+        # A call that fails names the op of the model, and not the piece of its decomposition.
+        self._builder.location = Location(
+            _name_of(node.meta.get("original_aten") or target), line_of(node)
+        )
         try:
             self._convert(node)
         except Unsupported as reason:
@@ -57,6 +63,10 @@ class _GraphConverter:
     def _convert(self, node: fx.Node) -> None:
         fake = node.meta.get("val")
         has_operands = all(operand in self.values for operand in node.all_input_nodes)
+        if is_scalar_index(node):
+            if has_operands:
+                self.values[node] = nn.reshape(self.values[node.all_input_nodes[0]], ())
+            return
         if isinstance(fake, _NUMBERS):
             if has_operands:
                 self.values[node] = self._symbols.translate(fake)
@@ -90,6 +100,10 @@ class _GraphConverter:
 
     def _types_of(self, fake: object) -> list[TensorType]:
         return [self._symbols.type_of(x) for x in pytree.tree_leaves(fake) if x is not None]
+
+
+def _name_of(target: Any) -> str:
+    return str(getattr(target, "overloadpacket", None) or target.__name__)
 
 
 def _why_no_converter(target: Any) -> str:

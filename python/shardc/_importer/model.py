@@ -19,7 +19,7 @@ from shardc._importer.small_sizes import admit_small_sizes
 from shardc._importer.source_lines import current_line
 from shardc._importer.symbols import Symbols
 from shardc._importer.weights import Weight, find_weights, place_weights
-from shardc._interface import RANDOM_KEY, Interface
+from shardc._interface import RANDOM_KEY, Interface, UnsignedTensors
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Builder, Value
 from shardc._mlir.module import Function, Port, module_text
@@ -85,11 +85,23 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
         entry.mutated_inputs,
         aliases,
         [source.key for source in sources],
+        _unsigned_tensors(function),
     )
     return ImportedModel(
         module_text([function], plan.mesh, symbols.ranges, interface.to_json()),
         {weight.name: weight.tensor for weight in entry.weights},
         captured.result.classes,
+    )
+
+
+def _unsigned_tensors(function: Function) -> UnsignedTensors:
+    arguments = [(port, at.name) for port, at in function.arguments]
+    inputs = [port for port, _ in arguments if not port.names]
+    outputs = [port for port in function.results if not port.names]
+    return UnsignedTensors(
+        [index for index, port in enumerate(inputs) if port.value.dtype == torch.uint8],
+        [index for index, port in enumerate(outputs) if port.value.dtype == torch.uint8],
+        [name for port, name in arguments if port.names and port.value.dtype == torch.uint8],
     )
 
 
@@ -149,7 +161,9 @@ class _EntryPoint:
         specs = self._program.graph_signature.input_specs
         input_names = [spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT]
         values = {name: port.value for name, port in zip(input_names, self._inputs, strict=True)}
-        values |= {spec.arg.name: self._held(spec) for spec in specs if spec.arg.name not in values}
+        # A token orders ops with side effects, which are refused by their names.
+        held = [spec for spec in specs if spec.kind not in (InputKind.USER_INPUT, InputKind.TOKEN)]
+        values |= {spec.arg.name: self._held(spec) for spec in held}
         outputs = convert_graph(self._program.graph, values, self._builder, self._symbols)
         results = self._results(outputs, input_names, plan)
         if (key := self._builder.random_key) is not None:

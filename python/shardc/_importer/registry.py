@@ -29,26 +29,39 @@ _Function = TypeVar("_Function", bound=Callable[..., Converted])
 _STORAGE_ARGUMENTS = {"device", "layout", "memory_format", "non_blocking", "pin_memory"}
 
 
-class Converter:
-    def __init__(self, op: OpOverload, function: Callable[..., Converted]) -> None:
-        _, *parameters = inspect.signature(function).parameters.values()
+class ArgumentBinder:
+    """Fits the arguments of an op to the `parameters` of a function."""
+
+    def __init__(self, op: OpOverload, parameters: Sequence[inspect.Parameter]) -> None:
         self._schema = op._schema.arguments
-        self._function = function
         self._keywords = {p.name for p in parameters if p.kind == p.KEYWORD_ONLY}
         self._positional_count = len(parameters) - len(self._keywords)
 
-    def __call__(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Converted:
+    def bind(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
         positional, keywords = [], {}
         for index, formal in enumerate(self._schema):
             default = formal.default_value
             value = args[index] if index < len(args) else kwargs.get(formal.name, default)
+            is_tensor = isinstance(value, Value | torch.Tensor)
             if formal.name in self._keywords:
                 keywords[formal.name] = value
             elif index < self._positional_count:
                 positional.append(value)
-            elif value != default and formal.name not in _STORAGE_ARGUMENTS:
-                shown = "a tensor" if isinstance(value, Value) else repr(value)
+            elif (is_tensor or value != default) and formal.name not in _STORAGE_ARGUMENTS:
+                shown = "a tensor" if is_tensor else repr(value)
                 raise Unsupported(f"{formal.name} = {shown} is not supported")
+        return positional, keywords
+
+
+class Converter:
+    def __init__(self, op: OpOverload, function: Callable[..., Converted]) -> None:
+        _, *parameters = inspect.signature(function).parameters.values()
+        self._binder, self._function = ArgumentBinder(op, parameters), function
+
+    def __call__(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Converted:
+        positional, keywords = self._binder.bind(args, kwargs)
         return self._function(call, *positional, **keywords)
 
 

@@ -4,8 +4,10 @@ The stack traces of `torch.export` keep only functions that are named `forward`.
 """
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from traceback import walk_stack, walk_tb
+from types import FrameType
 from typing import Any
 
 import torch
@@ -21,14 +23,20 @@ _INTERNAL_PACKAGES = {"shardc", "torch", "contextlib", "functools"}
 
 def current_line() -> SourceLine:
     """The innermost line on the call stack that is not inside PyTorch or this package."""
-    frame = inspect.currentframe()
-    while frame is not None:
+    return _first_outside(walk_stack(inspect.currentframe())) or SourceLine("<unknown>", 0)
+
+
+def line_that_raised(error: BaseException) -> SourceLine:
+    return _first_outside(reversed(list(walk_tb(error.__traceback__)))) or current_line()
+
+
+def _first_outside(frames: Iterable[tuple[FrameType, int]]) -> SourceLine | None:
+    for frame, line in frames:
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         is_generated = file.startswith("<") and module != "__main__"
         if not is_generated and module.partition(".")[0] not in _INTERNAL_PACKAGES:
-            return SourceLine(file, frame.f_lineno or 0)
-        frame = frame.f_back
-    return SourceLine("<unknown>", 0)
+            return SourceLine(file, line or 0)
+    return None
 
 
 def line_of(node: fx.Node) -> SourceLine:

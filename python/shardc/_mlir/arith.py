@@ -49,9 +49,13 @@ def cast(x: Value, dtype: torch.dtype) -> Value:
         return cast(cast(x, torch.float32), dtype)
     if x.dtype.is_floating_point and dtype in (torch.int8, torch.int16):
         return cast(cast(x, torch.int32), dtype)
+    if x.dtype.is_floating_point and dtype == torch.uint8:
+        return cast(cast(x, torch.int64), dtype)
+    if {x.dtype, dtype} == {torch.int8, torch.uint8}:
+        return reinterpret(x, dtype)
 
     widens = dtype.itemsize > x.dtype.itemsize
-    if x.dtype == torch.bool:
+    if not x.dtype.is_signed:
         op = "uitofp" if dtype.is_floating_point else "extui"
     elif x.dtype.is_floating_point:
         op = ("extf" if widens else "truncf") if dtype.is_floating_point else "fptosi"
@@ -59,6 +63,14 @@ def cast(x: Value, dtype: torch.dtype) -> Value:
         op = "sitofp" if dtype.is_floating_point else ("extsi" if widens else "trunci")
     result = TensorType(x.shape, dtype)
     return x.builder.emit(f"arith.{op} {x} : {x.type} to {result}", result)
+
+
+def reinterpret(x: Value, dtype: torch.dtype) -> Value:
+    """The same bits, as another dtype of the same size."""
+    result = TensorType(x.shape, dtype)
+    if str(result) == str(x.type):
+        return Value(x.builder, x.name, result)
+    return x.builder.emit(f"arith.bitcast {x} : {x.type} to {result}", result)
 
 
 def apply(op: str, *operands: Operand) -> Value:
@@ -74,11 +86,13 @@ def _as_values(*operands: Operand) -> list[Value]:
 
 
 def _by_dtype(
-    floats: str | None, integers: str | None, bools: str | None
+    floats: str | None, integers: str | None, bools: str | None, unsigned: str | None = None
 ) -> Callable[[Operand, Operand], Value]:
     def build(lhs: Operand, rhs: Operand) -> Value:
         x, y = _as_values(lhs, rhs)
         op = floats if x.dtype.is_floating_point else bools if x.dtype == torch.bool else integers
+        if x.dtype == torch.uint8:
+            op = unsigned or integers
         if op is None:
             raise Unsupported(f"it is not defined for {x.dtype}")
         return apply(f"arith.{op}", x, y)
@@ -90,8 +104,11 @@ add = _by_dtype("addf", "addi", "ori")
 sub = _by_dtype("subf", "subi", None)
 mul = _by_dtype("mulf", "muli", "andi")
 div = _by_dtype("divf", None, None)
-maximum = _by_dtype("maximumf", "maxsi", "ori")
-minimum = _by_dtype("minimumf", "minsi", "andi")
+maximum = _by_dtype("maximumf", "maxsi", "ori", "maxui")
+minimum = _by_dtype("minimumf", "minsi", "andi", "minui")
+quotient = _by_dtype(None, "divsi", None, "divui")
+shift_left = _by_dtype(None, "shli", None)
+shift_right = _by_dtype(None, "shrsi", None, "shrui")
 bit_and = _by_dtype(None, "andi", "andi")
 bit_or = _by_dtype(None, "ori", "ori")
 bit_xor = _by_dtype(None, "xori", "xori")
@@ -109,7 +126,7 @@ def compare(relation: str, lhs: Operand, rhs: Operand) -> Value:
     elif relation in ("eq", "ne"):
         op = f"cmpi {relation}"
     else:
-        op = f"cmpi {'u' if x.dtype == torch.bool else 's'}{relation}"
+        op = f"cmpi {'s' if x.dtype.is_signed else 'u'}{relation}"
     return x.builder.emit(f"arith.{op}, {x}, {y} : {x.type}", TensorType(x.shape, torch.bool))
 
 

@@ -76,9 +76,30 @@ def concat(parts: Sequence[Value], dim: int) -> Value:
     )
 
 
+def signed(x: Value) -> Value:
+    """The dialect's ops order integers as signed, so they take a uint8 as an int16."""
+    return _resize("extui", x, torch.int16) if x.dtype == torch.uint8 else x
+
+
+def unsigned_like(like: Value, x: Value) -> Value:
+    """Undoes `signed(like)` for a result."""
+    return _resize("trunci", x, torch.uint8) if like.dtype == torch.uint8 else x
+
+
+def _resize(op: str, x: Value, dtype: torch.dtype) -> Value:
+    result = TensorType(x.shape, dtype)
+    return x.builder.emit(f"arith.{op} {x} : {x.type} to {result}", result)
+
+
+def _misorders(combiner: str | None, x: Value) -> bool:
+    return x.dtype == torch.uint8 and combiner in ("max", "min")
+
+
 def reduce(combiner: str, x: Value, dims: Sequence[int]) -> Value:
     if not dims:
         return x
+    if _misorders(combiner, x):
+        return unsigned_like(x, reduce(combiner, signed(x), dims))
     result = _reduced_type(x, dims)
     return x.builder.emit(
         f"nn.reduce {combiner} {x} dims = {sorted(dims)} : {x.type} -> {result}", result
@@ -87,6 +108,9 @@ def reduce(combiner: str, x: Value, dims: Sequence[int]) -> Value:
 
 def arg_reduce(combiner: str, x: Value, dim: int) -> list[Value]:
     """The largest or smallest elements along `dim`, and their indices."""
+    if _misorders(combiner, x):
+        found, at = arg_reduce(combiner, signed(x), dim)
+        return [unsigned_like(x, found), at]
     values = _reduced_type(x, [dim])
     indices = TensorType(values.shape, torch.int64)
     return x.builder.emit_many(
@@ -115,6 +139,8 @@ def _reduced_type(x: Value, dims: Sequence[int]) -> TensorType:
 
 
 def scan(combiner: str, x: Value, dim: int) -> Value:
+    if _misorders(combiner, x):
+        return unsigned_like(x, scan(combiner, signed(x), dim))
     return x.builder.emit(f"nn.scan {combiner} {x} dim = {dim} : {x.type}", x.type)
 
 
@@ -137,6 +163,8 @@ def gather(subscripts: str, x: Value, indices: Sequence[Value]) -> Value:
 def scatter(
     subscripts: str, x: Value, indices: Sequence[Value], updates: Value, combiner: str | None
 ) -> Value:
+    if _misorders(combiner, x):
+        return unsigned_like(x, scatter(subscripts, signed(x), indices, signed(updates), combiner))
     combine = f" combiner = {combiner}" if combiner else ""
     return x.builder.emit(
         f'nn.scatter "{subscripts}" {x}[{comma_separated(indices)}], {updates}{combine}'

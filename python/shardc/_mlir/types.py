@@ -12,6 +12,7 @@ from shardc._mlir.syntax import comma_separated
 
 _ELEMENT_TYPES = {
     torch.bool: "i1",
+    torch.uint8: "i8",  # MLIR's integers have no sign: the ops on them say how to read them.
     torch.int8: "i8",
     torch.int16: "i16",
     torch.int32: "i32",

@@ -26,8 +26,17 @@ def check_readable(tensor: object, what: str) -> None:
     is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
     if is_wrapper or tensor.layout != torch.strided or tensor.is_nested:
         raise Error(f"{what} must be a plain, dense tensor")
-    if tensor.dtype not in _CODES:
+    if tensor.dtype not in _CODES and tensor.dtype != torch.uint8:
         raise Error(f"{what} has dtype {tensor.dtype}, which no program takes")
+
+
+def as_signless(tensor: Tensor, is_unsigned: bool, what: str) -> Tensor:
+    """Checks a tensor's sign, which the runtime cannot, and views a uint8 as an int8."""
+    if is_unsigned != (tensor.dtype == torch.uint8):
+        raise Error(
+            f"{what} must {'' if is_unsigned else 'not '}be torch.uint8, but is {tensor.dtype}"
+        )
+    return tensor.view(torch.int8) if is_unsigned else tensor
 
 
 def dense(tensor: Tensor) -> Tensor:

@@ -3,11 +3,12 @@
 import math
 
 import torch
+from torch._ops import OpOverload
 
 from shardc._errors import Unsupported
 from shardc._importer.call import Call, Operand, Scalar
 from shardc._importer.registry import aten, converts
-from shardc._mlir import arith
+from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
 
 # These have the same name in ATen and in the math dialect.
@@ -59,6 +60,8 @@ def neg(call: Call, x: Value) -> Value:
 @converts(aten.abs.default)
 def abs_(call: Call, x: Value) -> Value:
     x = call.promote(x)
+    if not x.dtype.is_signed:
+        return x
     return arith.apply("math.absf" if x.dtype.is_floating_point else "math.absi", x)
 
 
@@ -76,13 +79,18 @@ def copysign(call: Call, x: Value, y: Operand) -> Value:
     return arith.apply("math.copysign", call.promote(x), call.promote(y))
 
 
-@converts(aten.xlogy.Tensor)
-def xlogy(call: Call, x: Value, y: Value) -> Value:
-    x, y = call.promote(x), call.promote(y)
-    # Only where the logarithm is not finite is it replaced, since it is the gradient by x.
-    has_no_log = arith.bit_or(arith.compare("le", y, 0), arith.compare("eq", y, math.inf))
-    y = arith.select(arith.bit_and(arith.compare("eq", x, 0), has_no_log), 1, y)
-    return arith.mul(x, arith.apply("math.log", y))
+def _register_times_logarithm(op: OpOverload, logarithm: str, pole: float) -> None:
+    @converts(op)
+    def times_logarithm(call: Call, x: Value, y: Value) -> Value:
+        x, y = call.promote(x), call.promote(y)
+        # Only where the logarithm is not finite is it replaced, since it is the gradient by x.
+        has_no_log = arith.bit_or(arith.compare("le", y, pole), arith.compare("eq", y, math.inf))
+        y = arith.select(arith.bit_and(arith.compare("eq", x, 0), has_no_log), pole + 1, y)
+        return arith.mul(x, arith.apply(logarithm, y))
+
+
+_register_times_logarithm(aten.xlogy.Tensor, "math.log", 0)
+_register_times_logarithm(aten.special_xlog1py.default, "math.log1p", -1)
 
 
 @converts(aten.sinc.default)
@@ -102,8 +110,13 @@ def atan2(call: Call, y: Value, x: Value) -> Value:
 def pow_(call: Call, base: Operand, exponent: Operand) -> Value:
     x = call.promote(base)
     if not x.dtype.is_floating_point:
-        if not isinstance(exponent, int) or exponent < 0:
-            raise Unsupported("the exponent of an integer must be a constant, and not negative")
+        if not isinstance(exponent, int):
+            if x.dtype == torch.bool:
+                raise Unsupported(f"it is not defined for {x.dtype}")
+            power = arith.apply("math.ipowi", nn.signed(x), nn.signed(call.promote(exponent)))
+            return nn.unsigned_like(x, power)
+        if exponent < 0:
+            raise Unsupported("the exponent of an integer cannot be a negative constant")
         return _multiply_out(x, exponent)
     # PyTorch has the same special cases, which differ from powf at -0 and at infinity.
     if exponent in (0.5, -0.5):

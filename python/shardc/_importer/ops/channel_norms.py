@@ -41,11 +41,12 @@ def batch_norm_with_update(
 ) -> list[Value]:
     running = running_mean, running_variance
     if not training:
-        return [*batch_norm_in_inference(call, x, weight, bias, *running, momentum, eps), *running]
+        normalized = batch_norm_in_inference(call, x, weight, bias, *running, momentum, eps)
+        return [*normalized, *map(call.convert, running, call.results[3:])]
 
     def update(old: Value, new: Value) -> Value:
         kept = arith.mul(arith.cast(old, new.dtype), 1 - momentum)
-        return arith.cast(arith.add(kept, arith.mul(nn.detach(new), momentum)), old.dtype)
+        return call.convert(arith.add(kept, arith.mul(nn.detach(new), momentum)), call.results[3])
 
     y, mean, inverse_deviation, squares = _standardize(call, x, [1], eps)
     freedom = call.convert(element_count(x, _other_dims(x, [1])) - 1, squares.type)

@@ -19,8 +19,19 @@ def full(call: Call, size_or_like: object, value: Scalar, *, dtype: object = Non
     return call.convert(value, call.result)
 
 
-@converts(aten.empty.memory_format, aten.empty_like.default)
-def empty(call: Call, size_or_like: object, *, dtype: object) -> Value:
+@converts(
+    *(aten.empty.memory_format, aten.empty_like.default, aten.empty_permuted.default),
+    *(aten.empty_strided.default, aten.new_empty_strided.default),
+)
+def empty(
+    call: Call,
+    *,
+    self: object = None,
+    size: object = None,
+    dtype: object,
+    stride: object = None,
+    physical_layout: object = None,
+) -> Value:
     return call.convert(0, call.result)
 
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from shardc._importer.call import Call, Operand, widen
+from shardc._importer.call import Call, Operand, fail_if, widen
 from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
@@ -62,15 +62,14 @@ def _has_other_sign(rest: Value, divisor: Value) -> Value:
 def _divide_integers(x: Value, y: Value, divisor: Operand) -> tuple[Value, Value]:
     """The quotient toward zero, and its remainder. `y` is the promoted `divisor`."""
     if isinstance(divisor, int) and 0 < divisor <= torch.iinfo(y.dtype).max:
-        quotient = arith.apply("arith.divsi", x, y)
+        quotient = arith.quotient(x, y)
     else:
         # Processors trap on a divisor of 0, and on the lowest integer over -1.
-        is_zero, is_minus_one = arith.compare("eq", y, 0), arith.compare("eq", y, -1)
-        failed = nn.check_index(arith.cast(is_zero, torch.int64), 1, "integer division by zero")
-        safe = arith.select(arith.bit_or(is_zero, is_minus_one), 1, y)
-        quotient = arith.select(is_minus_one, arith.neg(x), arith.apply("arith.divsi", x, safe))
-        # This adds zero, but the check only runs if its result is used.
-        quotient = arith.add(quotient, arith.cast(failed, x.dtype))
+        is_zero = arith.compare("eq", y, 0)
+        negates = arith.bit_and(arith.compare("eq", y, -1), y.dtype.is_signed)
+        safe = arith.select(arith.bit_or(is_zero, negates), 1, y)
+        quotient = arith.select(negates, arith.neg(x), arith.quotient(x, safe))
+        quotient = fail_if(quotient, is_zero, "integer division by zero")
     return quotient, arith.sub(x, arith.mul(quotient, y))
 
 

@@ -65,7 +65,7 @@ def _index_like_python(call: Call, x: Value, indices: Sequence[Value | None]) ->
     """Here alone, a negative index counts from the end."""
 
     def wrap(index: Value, size: Size) -> Value:
-        if index.dtype == torch.bool:
+        if index.dtype in (torch.bool, torch.uint8):
             raise Unsupported("a mask selects a number of elements that depends on its values")
         index = arith.cast(index, torch.int64)
         from_end = arith.add(index, call.convert(size, index.type))
@@ -82,6 +82,8 @@ def _index_one_dim(x: Value, dim: int, index: Value) -> _Access:
 def _index_each_element(x: Value, dim: int, index: Value) -> _Access:
     """`x[i, index[i, j, k], k]`, for `dim` = 1."""
     x, index = at_least_1d(x), at_least_1d(arith.cast(index, torch.int64))
+    if 0 in index.shape and index.rank != x.rank:  # PyTorch lets an empty index have any rank.
+        index = nn.reshape(index, [0] * x.rank)
     word = nn.letters(x.rank)
     # Where `index` is shorter than `x`, its own positions serve as indices.
     indices = {
@@ -152,10 +154,6 @@ def gather(call: Call, x: Value, dim: int, index: Value) -> Value:
 def index_put(
     call: Call, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool
 ) -> Value:
-    (first, mask), *others = ((dim, i) for dim, i in enumerate(indices) if i is not None)
-    if mask.dtype == torch.bool and not others and set(values.shape) <= {1} and not accumulate:
-        mask = nn.broadcast(mask, x.shape, range(first, first + mask.rank))
-        return arith.select(mask, call.convert(nn.reshape(values, ()), x.type), x)
     access = _index_like_python(call, x, indices)
     updates = call.convert(values, TensorType(access.shape, x.dtype))
     return access.write(updates, "sum" if accumulate else None)
@@ -288,7 +286,12 @@ def _reduce_into(
     access, updates = replace(access, tensor=widen(access.tensor)), widen(updates)
     if not include_self:
         identities = _filled(access, _identity(combiner, updates.dtype))
-        access = replace(access, tensor=access.write(identities))
+        replaced, access = access.tensor, replace(access, tensor=access.write(identities))
+        if combiner in ("max", "min") and updates.dtype.is_floating_point:
+            # In PyTorch, a replaced element that ties takes its share of the gradient away.
+            ties = arith.compare("eq", replaced, access.write(updates, combiner))
+            ties = arith.bit_and(ties, arith.compare("ne", replaced, access.tensor))
+            access = replace(access, tensor=arith.select(ties, nn.detach(replaced), access.tensor))
     result = access.write(updates, combiner)
     if reduce == "mean":
         own = replace(access, tensor=call.convert(int(include_self), result.type))
@@ -318,3 +321,11 @@ def _fit_updates(call: Call, access: _Access, source: Operand) -> Value:
 def _scatter(call: Call, access: _Access, source: Operand, combiner: str | None) -> Value:
     updates = _fit_updates(call, access, source)
     return nn.reshape(access.write(updates, combiner), call.result.shape)
+
+
+def read_at_scalar(call: Call, x: Value, dim: int, index: Value) -> Value:
+    return _index_like_python(call, x, [*[None] * dim, arith.cast(index, torch.int64)]).read()
+
+
+def write_at_scalar(call: Call, x: Value, dim: int, index: Value, part: Value) -> Value:
+    return _index_like_python(call, x, [*[None] * dim, arith.cast(index, torch.int64)]).write(part)

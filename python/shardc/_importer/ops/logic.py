@@ -24,11 +24,33 @@ def _register_connective(name: str, combine: Callable[[Value, Value], Value]) ->
     bitwise = getattr(aten, f"bitwise_{name}")
 
     # A logical op has a bool result, so that promotion makes its operands bool.
-    @converts(bitwise.Tensor, bitwise.Scalar, getattr(aten, f"logical_{name}").default)
-    def connective(call: Call, x: Value, y: Operand) -> Value:
+    @converts(
+        bitwise.Tensor,
+        bitwise.Scalar,
+        bitwise.Scalar_Tensor,
+        getattr(aten, f"logical_{name}").default,
+    )
+    def connective(call: Call, x: Operand, y: Operand) -> Value:
         return combine(call.promote(x), call.promote(y))
 
 
+def _register_shift(side: str, shift: Callable[[Value, Value], Value]) -> None:
+    named, operator = getattr(aten, f"bitwise_{side}_shift"), getattr(aten, f"__{side[0]}shift__")
+
+    @converts(
+        named.Tensor, named.Tensor_Scalar, named.Scalar_Tensor, operator.Tensor, operator.Scalar
+    )
+    def shifted(call: Call, x: Operand, amount: Operand) -> Value:
+        # To MLIR a shift by the width or more is poison, but to PyTorch it moves all bits out.
+        x, amount = call.promote(x), call.promote(amount)
+        last = 8 * x.dtype.itemsize - 1
+        is_long = arith.bit_or(arith.compare("lt", amount, 0), arith.compare("gt", amount, last))
+        moved = shift(x, arith.select(is_long, last, amount))
+        return moved if side == "right" and x.dtype.is_signed else arith.select(is_long, 0, moved)
+
+
+_register_shift("left", arith.shift_left)
+_register_shift("right", arith.shift_right)
 for _relation in ("eq", "ne", "lt", "le", "gt", "ge"):
     _register_comparison(_relation)
 _register_connective("and", arith.bit_and)

@@ -3,7 +3,7 @@
 import torch
 
 from shardc._errors import Unsupported
-from shardc._importer.call import Call, widen
+from shardc._importer.call import Call, fail_if, widen
 from shardc._importer.ops.reductions import element_count
 from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
@@ -80,16 +80,15 @@ def binary_cross_entropy(
     x, target = widen(x), widen(target)
     fixed = nn.detach(x)
     is_outside = arith.bit_or(arith.compare("lt", fixed, 0), arith.compare("gt", fixed, 1))
-    failed = nn.check_index(arith.cast(is_outside, torch.int64), 1, "an input is not from 0 to 1")
+    x = fail_if(x, is_outside, "an input is not from 0 to 1")
     log_p = arith.maximum(arith.apply("math.log", fixed), -100)
     log_q = arith.maximum(arith.apply("math.log1p", arith.neg(fixed)), -100)
     losses = arith.sub(arith.mul(arith.sub(target, 1), log_q), arith.mul(target, log_p))
 
-    # Both terms are zero. One runs the check, and one has PyTorch's gradient, finite at 0 and 1.
+    # This term is zero, and has PyTorch's gradient, which is finite at 0 and 1.
     spread = arith.maximum(arith.mul(fixed, arith.sub(1, fixed)), 1e-12)
     slope = nn.detach(arith.div(arith.sub(fixed, target), spread))
-    zero = arith.add(arith.cast(failed, x.dtype), arith.mul(arith.sub(x, fixed), slope))
-    losses = arith.add(losses, zero)
+    losses = arith.add(losses, arith.mul(arith.sub(x, fixed), slope))
     if weight is not None:
         losses = arith.mul(losses, call.convert(weight, losses.type))
     return _reduce(call, losses, reduction)
@@ -97,6 +96,7 @@ def binary_cross_entropy(
 
 def _fit_labels(x: Value, labels: Value) -> Value:
     """One sample's label may have the shape [1]."""
+    labels = arith.cast(labels, torch.int64)
     return nn.reshape(labels, ()) if x.rank == 1 else labels
 
 

@@ -1,5 +1,6 @@
 """Softmax and the norms, which stay whole so that they can be split along any dimension."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -39,6 +40,24 @@ def layer_norm(
     cudnn_enable: bool,
 ) -> Value:
     return _norm("layer_norm", x, len(shape), eps, weight=weight, bias=bias)
+
+
+@converts(aten.native_layer_norm.default)
+def layer_norm_with_statistics(
+    call: Call,
+    x: Value,
+    shape: Sequence[Size],
+    weight: Value | None,
+    bias: Value | None,
+    eps: float,
+) -> list[Value]:
+    mean, squares = nn.moments(widen(nn.detach(x)), range(x.rank - len(shape), x.rank))
+    variance = arith.div(squares, call.convert(math.prod(shape), squares.type))
+    statistics = mean, arith.apply("math.rsqrt", arith.add(variance, eps))
+    return [
+        _norm("layer_norm", x, len(shape), eps, weight=weight, bias=bias),
+        *(nn.reshape(each, call.results[1].shape) for each in statistics),
+    ]
 
 
 @converts(aten.rms_norm.default)

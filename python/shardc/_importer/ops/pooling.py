@@ -94,9 +94,7 @@ def _average(call: Call, x: Value, pools: Sequence[_Pool], divisor: int | None) 
             nn.broadcast(arith.cast(nn.reduce("sum", counted, [0]), x.dtype), shape, [dim])
         )
     total = functools.reduce(arith.mul, counts) if divisor is None else divisor
-    return (
-        arith.div(x, total) if x.dtype.is_floating_point else arith.apply("arith.divsi", x, total)
-    )
+    return arith.div(x, total) if x.dtype.is_floating_point else arith.quotient(x, total)
 
 
 def _taps_that_count(pool: _Pool) -> Value | None:

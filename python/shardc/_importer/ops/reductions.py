@@ -38,7 +38,8 @@ def _register_quantifier(combiner: str, *ops: OpOverload) -> None:
     @converts(*ops)
     def quantifier(call: Call, x: Value, *, dim: Dims = None, keepdim: bool = False) -> Value:
         dims = [] if dim == [] else reduced_dims(x, dim)
-        return nn.reshape(nn.reduce(combiner, arith.cast(x, torch.bool), dims), call.result.shape)
+        holds = nn.reduce(combiner, arith.cast(x, torch.bool), dims)
+        return nn.reshape(arith.cast(holds, call.result.dtype), call.result.shape)
 
 
 def _register_scan(combiner: str, op: OpOverload) -> None:

@@ -1,4 +1,4 @@
-"""Ops that move each element along a dimension: pad, flip and roll."""
+"""Ops that move each element along a dimension: pad, flip, roll and unfold."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -89,3 +89,12 @@ def _roll_dim(call: Call, x: Value, shift: Size, dim: int) -> Value:
     wrapped = Windows(call, length, offset=length - shift).read(x, dim)
     wraps = spread(arith.compare("lt", windows.starts(), 0), moved, dim)
     return only_tap(arith.select(wraps, wrapped, moved), dim)
+
+
+@converts(aten.unfold.default)
+def unfold(call: Call, x: Value, dim: int, size: int, step: int) -> Value:
+    if not x.rank or 0 in call.result.shape:
+        return nn.broadcast(x, call.result.shape) if not x.rank else call.convert(0, call.result)
+    dim = wrap_dim(dim, x)
+    read = Windows.of_kernel(call, call.result.shape[dim], size, step, 0).read(x, dim)
+    return nn.transpose(read, [*range(dim), *range(dim + 1, read.rank), dim])

@@ -6,6 +6,7 @@ from torch.utils._sympy import functions
 
 from shardc._errors import Unsupported
 from shardc._importer.call import Call, wrap_dim
+from shardc._importer.ops.indexing import read_at_scalar, write_at_scalar
 from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
@@ -19,8 +20,10 @@ def slice_(call: Call, x: Value, dim: int, start: Size | None, end: object, step
 
 
 @converts(aten.select.int)
-def select(call: Call, x: Value, dim: int, index: Size) -> Value:
+def select(call: Call, x: Value, dim: int, index: Size | Value) -> Value:
     dim = wrap_dim(dim, x)
+    if isinstance(index, Value):
+        return read_at_scalar(call, x, dim, index)
     return nn.reshape(nn.slice(x, dim, _wrap_index(x, dim, index), 1), call.result.shape)
 
 
@@ -52,8 +55,10 @@ def slice_scatter(
 
 
 @converts(aten.select_scatter.default)
-def select_scatter(call: Call, x: Value, part: Value, dim: int, index: Size) -> Value:
+def select_scatter(call: Call, x: Value, part: Value, dim: int, index: Size | Value) -> Value:
     dim = wrap_dim(dim, x)
+    if isinstance(index, Value):
+        return write_at_scalar(call, x, dim, index, arith.cast(part, x.dtype))
     part = nn.reshape(arith.cast(part, x.dtype), nn.resized(x.shape, dim, 1))
     return _replace(x, dim, _wrap_index(x, dim, index), part)
 

@@ -3,6 +3,8 @@
 Ours are always stable and sorted, which PyTorch allows whatever `stable` and `sorted` say.
 """
 
+import torch
+
 from shardc._importer.call import Call, at_least_1d, wrap_dim
 from shardc._importer.registry import aten, converts
 from shardc._mlir import nn
@@ -13,12 +15,12 @@ from shardc._mlir.types import TensorType
 
 
 def _order(call: Call, op: str, x: Value, dim: int, direction: str) -> list[Value]:
-    dim, x = wrap_dim(dim, x), at_least_1d(x)
-    types = [TensorType(result.shape or [1], result.dtype) for result in call.results]
-    results = call.builder.emit_many(
-        f"{op} {x} dim = {dim}{direction} : {x.type} -> {comma_separated(types)}", types
+    dim, keys = wrap_dim(dim, x), nn.signed(at_least_1d(x))
+    types = [TensorType(call.result.shape or [1], dtype) for dtype in (keys.dtype, torch.int64)]
+    values, indices = call.builder.emit_many(
+        f"{op} {keys} dim = {dim}{direction} : {keys.type} -> {comma_separated(types)}", types
     )
-    return [nn.reshape(result, call.result.shape) for result in results]
+    return [nn.reshape(part, call.result.shape) for part in (nn.unsigned_like(x, values), indices)]
 
 
 @converts(aten.sort.default, aten.sort.stable)

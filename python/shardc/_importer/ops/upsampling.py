@@ -25,6 +25,7 @@ from shardc._mlir.types import TensorType
 _PRECISE_POSITIONS = 2**20
 # The parameter of Keys' cubic kernel.
 _CUBIC_SHARPNESS = -0.75
+_ANTIALIASED_SHARPNESS = -0.5
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,13 @@ class _Resampling:
             return self.length, self.count
         return Fraction(1 / self.scale_factor).limit_denominator(2**24).as_integer_ratio()
 
-    def windows(self, size: int, before: int, out_half: bool, in_half: bool) -> Windows:
+    def real_step(self, dtype: torch.dtype) -> Value:
+        scalar = TensorType((), dtype)
+        if self.scale_factor and not self.align_corners:
+            return self.call.convert(1 / self.scale_factor, scalar)
+        return arith.div(*(self.call.convert(canonical(n), scalar) for n in self.step()))
+
+    def windows(self, size: Size, before: Size, out_half: bool, in_half: bool) -> Windows:
         """Each has `size` elements, from `before` the one that its `sources` fall in."""
         numerator, denominator = map(canonical, self.step())
         slack = self._rounding_slack(numerator, denominator)
@@ -57,11 +64,7 @@ class _Resampling:
 
     def sources(self, windows: Windows, dtype: torch.dtype, out_half: bool, in_half: bool) -> Value:
         """The table of `step * (o + 0.5) - 0.5`, with the halves that are asked for."""
-        scalar = TensorType((), dtype)
-        if self.scale_factor and not self.align_corners:
-            step = self.call.convert(1 / self.scale_factor, scalar)
-        else:
-            step = arith.div(*(self.call.convert(canonical(n), scalar) for n in self.step()))
+        step = self.real_step(dtype)
         numbers = arith.add(arith.cast(windows.window_numbers(), dtype), 0.5 * out_half)
         return arith.sub(arith.mul(nn.broadcast(step, numbers.shape), numbers), 0.5 * in_half)
 
@@ -89,14 +92,13 @@ def _linear_weights(distances: Value) -> Value:
     return arith.sub(1.0, distances)
 
 
-def _cubic_weights(distances: Value) -> Value:
+def _cubic_weights(distances: Value, a: float = _CUBIC_SHARPNESS) -> Value:
     def polynomial(*coefficients: float) -> Value:
         value = arith.add(arith.mul(distances, coefficients[0]), coefficients[1])
         for coefficient in coefficients[2:]:
             value = arith.add(arith.mul(value, distances), coefficient)
         return value
 
-    a = _CUBIC_SHARPNESS
     near, far = polynomial(a + 2, -(a + 3), 0.0, 1.0), polynomial(a, -5 * a, 8 * a, -4 * a)
     return arith.select(arith.compare("le", distances, 1.0), near, far)
 
@@ -116,8 +118,39 @@ def _interpolate(x: Value, dim: int, resampling: _Resampling, is_cubic: bool) ->
     return nn.reduce("sum", arith.mul(read, spread(weights, read, dim)), [dim])
 
 
+def _filter(x: Value, dim: int, resampling: _Resampling, is_cubic: bool) -> Value:
+    """Interpolates with a kernel that is stretched to the distance between two results."""
+    numerator, denominator = map(canonical, resampling.step())
+    radius = 2 if is_cubic else 1
+    stretched = functions.FloorDiv(radius * numerator + denominator - 1, denominator)
+    reach = canonical(functions.Max(stretched, radius))
+    windows = resampling.windows(2 * reach + 2, reach, out_half=True, in_half=True)
+    centers = resampling.sources(windows, x.dtype, out_half=True, in_half=True)
+    steps = arith.sub(windows.tap_numbers(), windows.fill(reach))
+    positions = arith.add(arith.cast(arith.apply("math.floor", centers), torch.int64), steps)
+    stretch = nn.broadcast(arith.maximum(resampling.real_step(x.dtype), 1.0), centers.shape)
+    offsets = arith.div(arith.sub(arith.cast(positions, x.dtype), centers), stretch)
+    distances = arith.apply("math.absf", offsets)
+    weights = (
+        _cubic_weights(distances, _ANTIALIASED_SHARPNESS)
+        if is_cubic
+        else _linear_weights(distances)
+    )
+
+    is_reached = arith.bit_and(
+        arith.compare("gt", offsets, -radius), arith.compare("le", offsets, radius)
+    )
+    counts = arith.bit_and(is_reached, windows.is_inside(positions, resampling.length))
+    weights = arith.select(counts, weights, 0.0)
+    total = nn.broadcast(nn.reduce("sum", weights, [0]), weights.shape)
+    weights = arith.div(weights, arith.select(arith.compare("eq", total, 0.0), 1.0, total))
+    read = windows.read_at(x, dim, positions)
+    read = arith.select(spread(counts, read, dim), read, 0.0)
+    return nn.reduce("sum", arith.mul(read, spread(weights, read, dim)), [dim])
+
+
 def _resamplings(
-    call: Call, x: Value, factors: Sequence[float] | None, align_corners: bool = False
+    call: Call, x: Value, factors: Sequence[float | None] | None, align_corners: bool = False
 ) -> list[tuple[int, _Resampling]]:
     return [
         (
@@ -156,6 +189,27 @@ def _register_interpolation(is_cubic: bool, *ops: OpOverload) -> None:
         return x
 
 
+def _register_antialiasing(is_cubic: bool, op: OpOverload) -> None:
+    @converts(op)
+    def antialias(
+        call: Call,
+        x: Value,
+        size: object,
+        align_corners: bool,
+        rows: float | None,
+        columns: float | None,
+    ) -> Value:
+        if not x.dtype.is_floating_point:
+            raise Unsupported(f"it is not defined for {x.dtype}")
+        x = widen(x)
+        for dim, resampling in _resamplings(call, x, [rows, columns], align_corners):
+            if resampling.count != resampling.length:
+                x = _filter(x, dim, resampling, is_cubic)
+        return x
+
+
+_register_antialiasing(False, aten._upsample_bilinear2d_aa.default)
+_register_antialiasing(True, aten._upsample_bicubic2d_aa.default)
 _register_nearest(
     False, aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, aten.upsample_nearest3d.vec
 )

@@ -5,15 +5,23 @@ An argument that only determines the result's type is read from that.
 
 from collections.abc import Sequence
 
-from shardc._importer.call import Call, wrap_dim
-from shardc._importer.gradient_stops import STOP_GRADIENT
+import torch
+
+from shardc._errors import Unsupported
+from shardc._importer.call import Call, fail_if, wrap_dim
+from shardc._importer.own_ops import FAIL_IF, STOP_GRADIENT
 from shardc._importer.registry import aten, converts
-from shardc._mlir import nn
+from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
 from shardc._mlir.sizes import Size
 
 
-@converts(aten.alias.default, aten.clone.default, aten._to_copy.default)
+@converts(
+    aten.alias.default,
+    aten.clone.default,
+    aten._to_copy.default,
+    torch.ops.prims.convert_element_type.default,
+)
 def copy_of(call: Call, x: Value, *, dtype: object = None) -> Value:
     return call.convert(x, call.result)
 
@@ -21,6 +29,21 @@ def copy_of(call: Call, x: Value, *, dtype: object = None) -> Value:
 @converts(STOP_GRADIENT)
 def stop_gradient(call: Call, x: Value) -> Value:
     return nn.detach(x)
+
+
+converts(FAIL_IF)(lambda call, x, condition, message: fail_if(x, condition, message))
+
+
+@converts(aten.view.dtype, aten.view_copy.dtype)
+def view_as_dtype(call: Call, x: Value, dtype: torch.dtype) -> Value:
+    if x.dtype.itemsize != dtype.itemsize or torch.bool in (x.dtype, dtype):
+        raise Unsupported("the dtypes must have the same size, and not be bool")
+    return arith.reinterpret(nn.detach(x), dtype)
+
+
+@converts(aten.as_strided.default, aten.as_strided_copy.default)
+def as_strided(call: Call, x: Value, size: object, stride: object, offset: object) -> Value:
+    raise Unsupported("it needs an operand without gaps, to stay inside it, and no storage_offset")
 
 
 @converts(aten.copy.default)
@@ -33,7 +56,7 @@ def assert_metadata(call: Call, x: Value, *, dtype: object) -> list[Value]:
     return []  # It held when the model was traced, and dtypes do not change.
 
 
-@converts(aten.view.default, aten.unsqueeze.default, aten.squeeze.dims)
+@converts(aten.view.default, aten.view_copy.default, aten.unsqueeze.default, aten.squeeze.dims)
 def view(call: Call, x: Value, size_or_dims: object) -> Value:
     return nn.reshape(x, call.result.shape)
 
