@@ -22,4 +22,5 @@ function(shardc_stand_in target file)
   add_dependencies(StandIns ${target})
 endfunction()
 
+add_subdirectory(Ptx)
 add_subdirectory(Driver)

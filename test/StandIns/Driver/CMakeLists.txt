@@ -1,2 +1,14 @@
-add_library(DriverStandIn INTERFACE)
-target_include_directories(DriverStandIn INTERFACE ${PROJECT_SOURCE_DIR}/test)
+find_package(Threads REQUIRED)
+
+shardc_stand_in(DriverStandIn libcuda.so.1
+  Allocations.cpp
+  Contexts.cpp
+  Copies.cpp
+  Driver.cpp
+  EntryPoints.cpp
+  Graphs.cpp
+  Memory.cpp
+  Modules.cpp
+  Scheduler.cpp
+  Streams.cpp)
+target_link_libraries(DriverStandIn PRIVATE PtxExecutor Threads::Threads)
