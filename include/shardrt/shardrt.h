@@ -89,6 +89,10 @@ typedef enum shardrt_dtype {
 
 /// A whole tensor in your memory: dense, row-major and aligned to an element.
 /// `data` may be null if there are no elements. This struct will never grow.
+///
+/// For a CUDA program, `data` is host memory, or memory of one of the
+/// instance's GPUs. Those tensors of a call that are on a GPU are all on the
+/// same one.
 typedef struct shardrt_tensor {
   shardrt_dtype dtype;
   uint32_t num_dims;
@@ -177,7 +181,7 @@ typedef struct shardrt_entry_info {
 } shardrt_entry_info;
 
 typedef struct shardrt_program_info {
-  /// "cpu".
+  /// "cpu" or "cuda".
   const char *target;
   /// The module that this was compiled from, as MLIR text.
   const char *source;
@@ -228,6 +232,10 @@ typedef struct shardrt_call {
   const shardrt_tensor *inputs;
   size_t num_outputs;
   const shardrt_tensor *outputs;
+  /// If tensors are on a GPU, a `CUstream` or `cudaStream_t` of its primary
+  /// context. The call comes after the work that this stream has been given.
+  /// Null is the GPU's legacy default stream.
+  void *stream;
 } shardrt_call;
 
 /// Writes the shapes that the outputs of `call` must have to `dims`, one after
@@ -297,8 +305,13 @@ typedef struct shardrt_instance shardrt_instance;
 typedef struct shardrt_instance_options {
   /// `sizeof(shardrt_instance_options)`.
   size_t struct_size;
-  /// Null means "threads": every rank is a thread of this process.
+  /// Null means "threads" on CPUs, and "nccl" on several GPUs.
   const char *transport;
+  /// For a CUDA program, the GPU of each rank. With none, rank r uses GPU r.
+  size_t num_devices;
+  const int32_t *devices;
+  /// How long to wait for a GPU before failing. 0 means ten minutes.
+  uint64_t timeout_ms;
 } shardrt_instance_options;
 
 /// Loads the program's native code, which must be trusted like any library, and
@@ -316,7 +329,8 @@ SHARDRT_API void shardrt_instance_destroy(shardrt_instance *);
 SHARDRT_API shardrt_error *shardrt_instance_load_weights(shardrt_instance *,
                                                          const char *path);
 
-/// Copies the whole tensor `value` to the ranks, as the weight `name`.
+/// Copies the whole tensor `value` to the ranks, as the weight `name`. A tensor
+/// on a GPU is treated as in a call whose `stream` is null, here and below.
 SHARDRT_API shardrt_error *
 shardrt_instance_set_weight(shardrt_instance *, const char *name,
                             const shardrt_tensor *value);
@@ -326,9 +340,12 @@ SHARDRT_API shardrt_error *
 shardrt_instance_get_weight(shardrt_instance *, const char *name,
                             const shardrt_tensor *value);
 
-/// Runs `call` and fills its outputs. A call with an invalid argument changes
-/// nothing. After any other error, its outputs and the weights that it updates
-/// are unspecified, and the instance remains usable.
+/// Runs `call`, and returns when its outputs are complete. A call with an
+/// invalid argument changes nothing. After any other error, its outputs and the
+/// weights that it updates are unspecified.
+///
+/// The instance remains usable, unless a GPU has failed or never finishes. Then
+/// all later calls fail, and that GPU may still be using the call's tensors.
 SHARDRT_API shardrt_error *shardrt_instance_run(shardrt_instance *,
                                                 const shardrt_call *call);
 

@@ -65,11 +65,10 @@ inline Collectives listCollectives(const Program &program,
   return Collectives(collectives);
 }
 
+/// Fills in the `struct_size` of `options`.
 inline Instance createInstance(const Program &program,
-                               const char *transport = nullptr) {
-  shardrt_instance_options options = {};
+                               shardrt_instance_options options = {}) {
   options.struct_size = sizeof(options);
-  options.transport = transport;
   shardrt_instance *instance;
   check(shardrt_instance_create(program.get(), &options, &instance));
   return Instance(instance);

@@ -191,10 +191,12 @@ shardrt_error *shardrt_instance_create(const shardrt_program *handle,
                                        const shardrt_instance_options *options,
                                        shardrt_instance **instance) {
   return createHandle(instance, [&] {
-    const char *transport =
-        options ? readVersioned(options, "options").transport : nullptr;
-    return new shardrt_instance(require(handle, "program")->program,
-                                transport ? transport : "threads");
+    shardrt_instance_options chosen = {};
+    if (options)
+      chosen = readVersioned(options, "options");
+    if (chosen.num_devices > 0)
+      require(chosen.devices, "devices");
+    return new shardrt_instance(require(handle, "program")->program, chosen);
   });
 }
 

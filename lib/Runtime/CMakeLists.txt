@@ -26,9 +26,11 @@ add_library(ShardrtCore STATIC
   CPU/Sort.cpp
   Collective.cpp
   Combine.cpp
+  DeviceGroup.cpp
   Executor.cpp
   Instance.cpp
   LibraryCall.cpp
+  Matmul.cpp
   Program.cpp
   RankContext.cpp
   RankWeights.cpp
@@ -64,12 +66,26 @@ if(SHARDC_CUDA)
   target_compile_definitions(ShardrtCore PUBLIC SHARDRT_CUDA)
   target_link_libraries(ShardrtCore PUBLIC ShardcCudaHeaders)
   target_sources(ShardrtCore PRIVATE
+    CUDA/Copier.cpp
+    CUDA/CublasLt.cpp
+    CUDA/CudaDevice.cpp
+    CUDA/Cusolver.cpp
     CUDA/Driver.cpp
+    CUDA/Factorizer.cpp
     CUDA/Gpu.cpp
+    CUDA/GpuGroup.cpp
+    CUDA/HostStaging.cpp
     CUDA/Module.cpp
+    CUDA/Multiplier.cpp
     CUDA/Reductions.cpp
-    CUDA/SharedLibrary.cpp)
-  shardc_embed_ptx(ShardrtCore CUDA/Kernels/Reductions.cu)
+    CUDA/SharedLibrary.cpp
+    CUDA/Sorter.cpp)
+  shardc_embed_ptx(ShardrtCore
+    CUDA/Kernels/Copies.cu
+    CUDA/Kernels/Epilogue.cu
+    CUDA/Kernels/Factorize.cu
+    CUDA/Kernels/Reductions.cu
+    CUDA/Kernels/Sort.cu)
 endif()
 
 if(SHARDC_CUDA)

@@ -113,10 +113,11 @@ void Collective::start(const AddressMap &addresses, std::byte *scratch) {
   if (kind == SHARDRT_PERMUTE) {
     RankSizes own = sizes->on(context.rank);
     for (const format::Transfer *transfer : *step.transfers())
-      context.device.copyOverlap(own.getHas(*transfer),
-                                 getTensor(Source, *transfer, addresses),
-                                 own.getWants(*transfer),
-                                 getTensor(Destination, *transfer, addresses));
+      forEachOverlap(
+          own.getHas(*transfer), own.getWants(*transfer), [&](const Box &box) {
+            context.device.copy(box, getTensor(Source, *transfer, addresses),
+                                getTensor(Destination, *transfer, addresses));
+          });
   }
 }
 

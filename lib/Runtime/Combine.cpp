@@ -80,7 +80,8 @@ std::array<std::byte, 8> getIdentity(shardrt_dtype dtype,
     // Adding +0 would turn -0 into +0.
     auto identity = Encoding::narrow(
         typename Encoding::Wide(combiner == SHARDRT_PROD ? 1.0 : -0.0));
-    std::memcpy(bytes.data(), &identity, sizeof(identity));
+    for (size_t at = 0; at < bytes.size(); at += sizeof(identity))
+      std::memcpy(&bytes[at], &identity, sizeof(identity));
   });
   return bytes;
 }

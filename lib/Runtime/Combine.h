@@ -21,7 +21,7 @@ void combine(shardrt_dtype dtype, shardrt_combiner combiner,
              std::span<const std::byte *const> sources,
              std::span<std::byte *const> destinations, int64_t bytes);
 
-/// The element that leaves a sum or a product as it is, in its first bytes.
+/// The element that leaves a sum or a product as it is, over and over.
 std::array<std::byte, 8> getIdentity(shardrt_dtype dtype,
                                      shardrt_combiner combiner);
 

@@ -3,6 +3,7 @@
 #include "Executor.h"
 
 #include "LibraryCall.h"
+#include "Matmul.h"
 #include "TensorType.h"
 
 #include <numeric>
@@ -27,7 +28,7 @@ Executor::Executor(const format::Program &program,
   for (const format::Step *step : *entry.schedule())
     if (const auto *call = step->action_as_LibraryCall())
       workspaceBytes =
-          std::max(workspaceBytes, countWorkspaceBytes(*call, context.device));
+          std::max(workspaceBytes, prepareLibraryCall(*call, context.device));
   workspaceOffset = layout.reserve(workspaceBytes);
 
   for (const format::Step *step : *entry.schedule()) {
@@ -49,8 +50,8 @@ Executor::Executor(const format::Program &program,
   }
 }
 
-int32_t Executor::run(const shardrt_call &call, const Sizes &sizes,
-                      const RankWeights &weights, std::byte *scratch) {
+void Executor::start(const shardrt_call &call, const Sizes &sizes,
+                     const RankWeights &weights, std::byte *scratch) {
   if (plannedVersion != sizes.getVersion())
     plan(sizes);
   addresses.bind(Space::Arena, 0, scratch + arenaOffset);
@@ -59,9 +60,8 @@ int32_t Executor::run(const shardrt_call &call, const Sizes &sizes,
     addresses.bind(Space::Weight, i, weights.getData(i));
   bindArguments(call, scratch);
 
-  constexpr int32_t kSuccess = 0;
   std::byte *status = scratch + statusOffset;
-  context.device.copyBytes(&kSuccess, status, sizeof(kSuccess));
+  context.device.fill({}, status, sizeof(int32_t));
   runSchedule(sizes.on(context.rank), scratch,
               reinterpret_cast<int32_t *>(status));
 
@@ -69,7 +69,17 @@ int32_t Executor::run(const shardrt_call &call, const Sizes &sizes,
     std::byte *part = addresses.getBase(Space::Output, i);
     outputs[i].part.gather(part, /*spare=*/part, getData(call.outputs[i]));
   }
-  return agreeOnStatus(status);
+  if (allRanks)
+    allRanks->allReduce(SHARDRT_I32, SHARDRT_MAX, status, status,
+                        sizeof(int32_t));
+}
+
+int32_t Executor::finish(const std::byte *scratch) {
+  int32_t status;
+  context.device.copyOut({.runBytes = sizeof(status)}, scratch + statusOffset,
+                         reinterpret_cast<std::byte *>(&status));
+  context.device.synchronize();
+  return status;
 }
 
 void Executor::plan(const Sizes &sizes) {
@@ -109,7 +119,7 @@ void Executor::runSchedule(RankSizes sizes, std::byte *scratch,
     if (const auto *call = step.action_as_KernelCall())
       launch(*call, sizes, status);
     else if (const auto *matmul = step.action_as_Matmul())
-      multiply(*matmul, sizes);
+      runMatmul(*matmul, sizes, addresses, context.device);
     else if (const auto *call = step.action_as_LibraryCall())
       runLibraryCall(*call, sizes, addresses, context.device,
                      scratch + workspaceOffset, status);
@@ -128,67 +138,7 @@ void Executor::launch(const format::KernelCall &call, RankSizes sizes,
   kernelScalars.clear();
   for (uint32_t scalar : *call.scalars())
     kernelScalars.push_back(sizes[scalar]);
-  context.device.launch(call.kernel(), kernelBuffers, kernelScalars, status);
-}
-
-/// Libraries insist on a valid stride, even where there is nothing to stride
-/// to.
-static int64_t getLeadingStride(const format::Matrices &matrices, int64_t rows,
-                                int64_t columns, RankSizes sizes) {
-  if (matrices.transposed())
-    std::swap(rows, columns);
-  if (rows <= 1 || columns == 0)
-    return std::max<int64_t>(columns, 1);
-  int64_t stride = sizes[matrices.leading_stride()];
-  if (stride < columns)
-    failMalformed("a matrix has lines of ", columns, " at a stride of ",
-                  stride);
-  return stride;
-}
-
-/// The device takes the last batch dimension, and this loops over the others.
-void Executor::multiply(const format::Matmul &matmul, RankSizes sizes) {
-  const ExpressionList &batch = *matmul.batch();
-  int64_t m = sizes[matmul.m()], n = sizes[matmul.n()], k = sizes[matmul.k()];
-  int64_t numMatrices = 1;
-  for (uint32_t size : batch)
-    numMatrices *= sizes[size];
-  if (std::min({numMatrices, m, n, k}) < 0)
-    failMalformed("a matmul has a negative size");
-  if (numMatrices == 0 || m == 0 || n == 0)
-    return;
-
-  shardrt_dtype dtype = convert(matmul.element_type());
-  auto getLast = [&](const ExpressionList &list) {
-    return list.size() == 0 ? 1 : sizes[list[list.size() - 1]];
-  };
-  for (int64_t first = 0; first < numMatrices; first += getLast(batch)) {
-    auto locate = [&](const format::Matrices &matrices, int64_t rows,
-                      int64_t columns) -> MatmulCall::Matrices {
-      const ExpressionList &strides = *matrices.batch_strides();
-      int64_t offset = 0, rest = first;
-      for (uint32_t dim = batch.size(); dim-- > 0; rest /= sizes[batch[dim]])
-        offset += rest % sizes[batch[dim]] * sizes[strides[dim]];
-      return {addresses.resolve(*matrices.address(), sizes) +
-                  offset * getElementBytes(dtype),
-              matrices.transposed(),
-              getLeadingStride(matrices, rows, columns, sizes),
-              getLast(strides)};
-    };
-    context.device.matmul(
-        {dtype, getLast(batch), m, n, k, locate(*matmul.lhs(), m, k),
-         locate(*matmul.rhs(), k, n), locate(*matmul.result(), m, n)});
-  }
-}
-
-int32_t Executor::agreeOnStatus(std::byte *statusWord) {
-  int32_t status;
-  if (allRanks)
-    allRanks->allReduce(SHARDRT_I32, SHARDRT_MAX, statusWord, statusWord,
-                        sizeof(status));
-  context.device.copyBytes(statusWord, &status, sizeof(status));
-  context.device.synchronize();
-  return status;
+  context.device.launch(call, sizes, kernelBuffers, kernelScalars, status);
 }
 
 } // namespace shardc::runtime

@@ -14,13 +14,16 @@ public:
   Executor(const format::Program &program, const format::EntryPoint &entry,
            RankContext &context);
 
-  /// The memory that `run` needs at the symbols' bounds.
+  /// The memory that a call needs at the symbols' bounds.
   int64_t getScratchBytes() const { return layout.getTotalBytes(); }
 
-  /// Runs a call that has been checked against `sizes`; all ranks must. Returns
-  /// the kernels' status, on which the ranks agree.
-  int32_t run(const shardrt_call &call, const Sizes &sizes,
-              const RankWeights &weights, std::byte *scratch);
+  /// Gives the device a call that has been checked against `sizes`; all ranks
+  /// must. With tensors on a GPU, this can be captured as a CUDA graph.
+  void start(const shardrt_call &call, const Sizes &sizes,
+             const RankWeights &weights, std::byte *scratch);
+
+  /// Waits for the call. Returns the kernels' status, on which the ranks agree.
+  int32_t finish(const std::byte *scratch);
 
 private:
   /// An input or an output.
@@ -34,8 +37,6 @@ private:
   void bindArguments(const shardrt_call &call, std::byte *scratch);
   void runSchedule(RankSizes sizes, std::byte *scratch, int32_t *status);
   void launch(const format::KernelCall &call, RankSizes sizes, int32_t *status);
-  void multiply(const format::Matmul &matmul, RankSizes sizes);
-  int32_t agreeOnStatus(std::byte *statusWord);
 
   const format::Program &program;
   const format::EntryPoint &entry;

@@ -2,18 +2,41 @@
 
 #include "Instance.h"
 
-#include "CPU/CpuDevice.h"
 #include "TensorType.h"
 
 namespace shardc::runtime {
 
-static std::vector<std::shared_ptr<Device>>
-createDevices(const Program &program) {
-  std::string_view target = program.getInfo().target;
-  if (target != "cpu")
-    fail(SHARDRT_ERROR_UNSUPPORTED, "the program is for the target '", target,
-         "', which is not in this build");
-  return {size_t(program.getNumRanks()), createCpuDevice(program.getSchema())};
+static std::chrono::milliseconds
+getTimeout(const shardrt_instance_options &options) {
+  // Decades, which the clock's nanoseconds can still count.
+  constexpr uint64_t kLongest = uint64_t(1) << 41;
+  if (options.timeout_ms == 0)
+    return std::chrono::minutes(10);
+  return std::chrono::milliseconds(std::min(options.timeout_ms, kLongest));
+}
+
+/// The most that a rank puts into one reduction.
+static int64_t findLargestReduction(const format::Program &program) {
+  __int128 largest = sizeof(int32_t);
+  auto addPartial = [&](const Tables<format::Tensor> &tensors) {
+    for (const format::Tensor *tensor : tensors)
+      if (tensor->partial()->size() > 0)
+        largest = std::max<__int128>(largest, tensor->max_local_bytes());
+  };
+  addPartial(*program.weights());
+  for (const format::EntryPoint *entry : *program.entry_points()) {
+    addPartial(*entry->outputs());
+    for (const format::Step *step : *entry->schedule()) {
+      const auto *start = step->action_as_CollectiveStart();
+      if (!start || start->kind() > format::CollectiveKind::ReduceScatter)
+        continue;
+      __int128 bytes = 0;
+      for (const format::Transfer *transfer : *start->transfers())
+        bytes += transfer->max_source_bytes();
+      largest = std::max(largest, bytes);
+    }
+  }
+  return std::min<__int128>(largest, INT64_MAX);
 }
 
 Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
@@ -29,20 +52,27 @@ Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
 }
 
 Instance::Instance(std::shared_ptr<const Program> loaded,
-                   std::string_view transportName)
+                   const shardrt_instance_options &options)
     : program(std::move(loaded)), info(program->getInfo()),
-      transport(createTransport(transportName, {int(info.num_ranks)})),
-      devices(createDevices(*program)), ranks(info.num_ranks),
-      threads(info.num_ranks, *transport) {
+      devices(createDevices(program->getSchema(),
+                            {options.devices, options.num_devices},
+                            getTimeout(options))),
+      transport(createTransport(
+          options.transport ? options.transport : "",
+          {.numRanks = program->getNumRanks(),
+           .gpus = devices->getGpus(),
+           .largestReduction = findLargestReduction(program->getSchema())})),
+      ranks(info.num_ranks), threads(info.num_ranks, *transport) {
   for (size_t entry = 0; entry < info.num_entries; ++entry)
     signatures.emplace_back(*program, entry);
   for (size_t weight = 0; weight < info.num_weights; ++weight)
     isWeightSet.push_back(info.weights[weight]->role == SHARDRT_ROLE_STATE);
 
   Sizes sizes(program->getSchema());
-  threads.run([&](int rank) {
-    ranks[rank] = std::make_unique<Rank>(program->getSchema(), sizes, rank,
-                                         *devices[rank], *transport);
+  onEachRank([&](int rank) {
+    ranks[rank] =
+        std::make_unique<Rank>(program->getSchema(), sizes, rank,
+                               *devices->getDevices()[rank], *transport);
   });
   for (const std::unique_ptr<Rank> &rank : ranks)
     rank->weights.share([&](int other) -> const RankWeights & {
@@ -63,9 +93,9 @@ void Instance::loadWeights(const std::string &path) {
   auto turn = takeTurn();
   for (auto [weight, stored] : found)
     isWeightSet[weight] = false;
-  onEachRank([&](Rank &rank) {
+  onEachRank([&](int rank) {
     for (auto [weight, stored] : found)
-      rank.weights.load(weight, file, *stored);
+      ranks[rank]->weights.load(weight, file, *stored);
   });
   for (auto [weight, stored] : found)
     isWeightSet[weight] = true;
@@ -75,7 +105,9 @@ void Instance::setWeight(std::string_view name, const shardrt_tensor &value) {
   size_t weight = program->findWeight(name);
   checkWeight(*info.weights[weight], value);
   auto turn = takeTurn();
-  onEachRank([&](Rank &rank) { rank.weights.set(weight, getData(value)); });
+  admitWeight(weight, value);
+  onEachRank(
+      [&](int rank) { ranks[rank]->weights.set(weight, getData(value)); });
   isWeightSet[weight] = true;
 }
 
@@ -84,7 +116,9 @@ void Instance::getWeight(std::string_view name, const shardrt_tensor &value) {
   checkWeight(*info.weights[weight], value);
   auto turn = takeTurn();
   checkIsSet(weight);
-  onEachRank([&](Rank &rank) { rank.weights.get(weight, getData(value)); });
+  admitWeight(weight, value);
+  onEachRank(
+      [&](int rank) { ranks[rank]->weights.get(weight, getData(value)); });
 }
 
 void Instance::run(const shardrt_call &call) {
@@ -95,12 +129,19 @@ void Instance::run(const shardrt_call &call) {
   signature.checkBuffers(call);
   for (size_t weight = 0; weight < info.num_weights; ++weight)
     checkIsSet(weight);
+  const shardrt_entry_info &expected = *info.entries[entry];
+  devices->admit(
+      {{"input", expected.inputs, {call.inputs, call.num_inputs}},
+       {"output", expected.outputs, {call.outputs, call.num_outputs}}},
+      call.stream);
 
   int32_t status = 0;
-  onEachRank([&](Rank &rank) {
-    int32_t agreed = rank.executors[entry].run(
-        call, signature.getSizes(), rank.weights, rank.scratch.get());
-    if (&rank == ranks.front().get())
+  onEachRank([&](int index) {
+    Rank &rank = *ranks[index];
+    rank.executors[entry].start(call, signature.getSizes(), rank.weights,
+                                rank.scratch.get());
+    int32_t agreed = rank.executors[entry].finish(rank.scratch.get());
+    if (index == 0)
       status = agreed;
   });
   if (status == 0)
@@ -125,14 +166,41 @@ std::unique_lock<std::mutex> Instance::takeTurn() {
   if (isForked())
     fail(SHARDRT_ERROR_UNSUPPORTED,
          "the instance was created before a fork; create one in this process");
-  return std::unique_lock(mutex);
+  std::unique_lock turn(mutex);
+  if (fatalFailure)
+    fail(SHARDRT_ERROR_ABORTED,
+         "the instance has not recovered from an earlier error: ",
+         *fatalFailure);
+  return turn;
 }
 
-void Instance::onEachRank(FunctionRef<void(Rank &)> task) {
-  threads.run([&](int rank) {
-    task(*ranks[rank]);
-    devices[rank]->synchronize();
-  });
+void Instance::onEachRank(FunctionRef<void(int)> task) {
+  try {
+    threads.run([&](int rank) {
+      transport->check();
+      try {
+        task(rank);
+        devices->getDevices()[rank]->synchronize();
+      } catch (const Error &) {
+        // The transport can say better than a device what it was waiting for.
+        transport->check();
+        throw;
+      }
+      transport->check();
+    });
+  } catch (const std::exception &error) {
+    bool canGoOn = true;
+    for (const std::shared_ptr<Device> &device : devices->getDevices())
+      canGoOn &= device->recover();
+    if (!canGoOn)
+      fatalFailure = error.what();
+    throw;
+  }
+}
+
+void Instance::admitWeight(size_t weight, const shardrt_tensor &value) {
+  devices->admit({{"weight", info.weights + weight, {&value, 1}}},
+                 /*stream=*/nullptr);
 }
 
 void Instance::checkIsSet(size_t weight) const {

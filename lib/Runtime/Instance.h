@@ -3,6 +3,7 @@
 #ifndef SHARDC_LIB_RUNTIME_INSTANCE_H
 #define SHARDC_LIB_RUNTIME_INSTANCE_H
 
+#include "DeviceGroup.h"
 #include "Executor.h"
 #include "Signature.h"
 #include "Threads/RankThreads.h"
@@ -16,7 +17,8 @@ namespace shardc::runtime {
 /// Checks each request, and then has all ranks carry it out. Thread-safe.
 class Instance {
 public:
-  Instance(std::shared_ptr<const Program> program, std::string_view transport);
+  Instance(std::shared_ptr<const Program> program,
+           const shardrt_instance_options &options);
 
   void loadWeights(const std::string &path);
   void setWeight(std::string_view name, const shardrt_tensor &value);
@@ -40,18 +42,20 @@ private:
   };
 
   std::unique_lock<std::mutex> takeTurn();
-  void onEachRank(FunctionRef<void(Rank &)> task);
+  void onEachRank(FunctionRef<void(int rank)> task);
+  void admitWeight(size_t weight, const shardrt_tensor &value);
   void checkIsSet(size_t weight) const;
 
   std::shared_ptr<const Program> program;
   const shardrt_program_info &info;
+  std::unique_ptr<DeviceGroup> devices;
   std::unique_ptr<Transport> transport;
-  /// One for each rank, though they may all be the same.
-  std::vector<std::shared_ptr<Device>> devices;
   std::vector<Signature> signatures;
   std::vector<bool> isWeightSet;
   std::vector<std::unique_ptr<Rank>> ranks;
   RankThreads threads;
+  /// The message of a failure that a device did not recover from.
+  std::optional<std::string> fatalFailure;
   std::mutex mutex;
   pid_t process = getpid();
 };

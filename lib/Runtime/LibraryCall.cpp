@@ -6,11 +6,10 @@
 
 namespace shardc::runtime {
 
-int64_t countWorkspaceBytes(const format::LibraryCall &call,
-                            const Device &device) {
+int64_t prepareLibraryCall(const format::LibraryCall &call, Device &device) {
   std::optional<int64_t> bytes =
-      device.countWorkspaceBytes(call.routine(), convert(call.element_type()),
-                                 call.max_rows(), call.max_columns());
+      device.prepareRoutine(call.routine(), convert(call.element_type()),
+                            call.max_rows(), call.max_columns());
   std::string_view location = convert(call.location());
   if (!bytes)
     fail(SHARDRT_ERROR_UNSUPPORTED, location, location.empty() ? "" : ": ",

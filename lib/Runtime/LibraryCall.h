@@ -8,9 +8,9 @@
 
 namespace shardc::runtime {
 
-/// What `device` needs for `call`, whatever the symbols are.
-int64_t countWorkspaceBytes(const format::LibraryCall &call,
-                            const Device &device);
+/// Returns the bytes of workspace that `device` needs, whatever the symbols
+/// are.
+int64_t prepareLibraryCall(const format::LibraryCall &call, Device &device);
 
 void runLibraryCall(const format::LibraryCall &call, RankSizes sizes,
                     const AddressMap &addresses, Device &device,

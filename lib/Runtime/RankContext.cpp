@@ -6,6 +6,25 @@
 
 namespace shardc::runtime {
 
+namespace {
+/// A group of one needs no transport.
+class LoneCommunicator final : public Communicator {
+public:
+  explicit LoneCommunicator(Device &device) : device(device) {}
+
+  Request start(const Operation &operation) override {
+    if (operation.send != operation.receive)
+      device.copy({.runBytes = operation.sendCounts[0]}, operation.send,
+                  operation.receive);
+    return 0;
+  }
+  void wait(Request) override {}
+
+private:
+  Device &device;
+};
+} // namespace
+
 RankContext::RankContext(const format::Program &program, int rank,
                          Device &device, Transport &transport)
     : rank(rank), device(device), transport(transport) {
@@ -23,7 +42,9 @@ RankContext::RankContext(const format::Program &program, int rank,
 Communicator &RankContext::getCommunicator(const std::vector<int> &members) {
   std::unique_ptr<Communicator> &communicator = communicators[members];
   if (!communicator)
-    communicator = transport.connect(rank, members, maxInFlight);
+    communicator = members.size() == 1
+                       ? std::make_unique<LoneCommunicator>(device)
+                       : transport.connect(rank, members, maxInFlight);
   return *communicator;
 }
 

@@ -21,6 +21,7 @@
 #include "Error.h"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 namespace shardc::runtime {
@@ -113,6 +114,65 @@ Box Box::withDense(End end, int64_t start) const {
     box.loops[i].stride[end] = stride;
   lengthenRun(box);
   return box;
+}
+
+void Box::forEachPiece(int64_t maxBytes, size_t maxLoops,
+                       FunctionRef<void(const Box &)> visit) const {
+  if (getBytes() <= maxBytes && numLoops <= maxLoops)
+    return visit(*this);
+
+  // A run is cut like a loop over its bytes.
+  Loop outer = numLoops > 0 ? loops[0] : Loop{runBytes, {1, 1}};
+  int64_t step = 1;
+  if (numLoops <= maxLoops)
+    step = std::max<int64_t>(maxBytes / (getBytes() / outer.count), 1);
+  for (int64_t first = 0; first < outer.count; first += step) {
+    Box piece = *this;
+    for (End end : {Source, Destination})
+      piece.offset[end] += first * outer.stride[end];
+    int64_t count = std::min(step, outer.count - first);
+    if (numLoops == 0)
+      piece.runBytes = count;
+    else if (count > 1)
+      piece.loops[0].count = count;
+    else
+      std::copy_n(loops.begin() + 1, --piece.numLoops, piece.loops.begin());
+    piece.forEachPiece(maxBytes, maxLoops, visit);
+  }
+}
+
+/// `RunBytes` is a constant for runs that a call to `memcpy` would dwarf.
+template <typename RunBytes>
+static void copyNest(std::span<const Box::Loop> loops, RunBytes runBytes,
+                     const std::byte *source, std::byte *destination) {
+  auto [count, stride] = loops.front();
+  for (int64_t i = 0; i < count; ++i) {
+    const std::byte *from = source + i * stride[Source];
+    std::byte *to = destination + i * stride[Destination];
+    if (loops.size() == 1)
+      std::memcpy(to, from, runBytes);
+    else
+      copyNest(loops.subspan(1), runBytes, from, to);
+  }
+}
+
+template <size_t Bytes>
+static constexpr std::integral_constant<size_t, Bytes> kFixed;
+
+void copyOnHost(const Box &box, const std::byte *source,
+                std::byte *destination) {
+  source += box.offset[Source];
+  destination += box.offset[Destination];
+  if (box.numLoops == 0)
+    std::copy_n(source, box.runBytes, destination);
+  else if (box.runBytes == 2)
+    copyNest(box.getLoops(), kFixed<2>, source, destination);
+  else if (box.runBytes == 4)
+    copyNest(box.getLoops(), kFixed<4>, source, destination);
+  else if (box.runBytes == 8)
+    copyNest(box.getLoops(), kFixed<8>, source, destination);
+  else
+    copyNest(box.getLoops(), size_t(box.runBytes), source, destination);
 }
 
 //===----------------------------------------------------------------------===//

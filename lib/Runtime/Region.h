@@ -16,6 +16,7 @@
 #include "FunctionRef.h"
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -97,7 +98,15 @@ struct Box {
 
   /// Returns this box with the runs at `end` laid side by side from `start` on.
   Box withDense(End end, int64_t start) const;
+
+  /// Cuts this into boxes of at most `maxBytes`, and of at most `maxLoops`.
+  void forEachPiece(int64_t maxBytes, size_t maxLoops,
+                    FunctionRef<void(const Box &)> visit) const;
 };
+
+/// Runs `box` on host memory.
+void copyOnHost(const Box &box, const std::byte *source,
+                std::byte *destination);
 
 /// Visits disjoint boxes that together copy what `source` and `destination`,
 /// parts of one tensor, have in common. Their order depends on nothing else, so

@@ -29,6 +29,15 @@ inline size_t countResults(Routine routine) {
   return givesOnlyValues ? 1 : 2;
 }
 
+/// What tells a sort where NaN begins. It is 0 for integers.
+inline int64_t getInfinityBits(shardrt_dtype dtype) {
+  return dtype == SHARDRT_F16    ? 0x7C00
+         : dtype == SHARDRT_BF16 ? 0x7F80
+         : dtype == SHARDRT_F32  ? 0x7F80'0000
+         : dtype == SHARDRT_F64  ? 0x7FF0'0000'0000'0000
+                                 : 0;
+}
+
 /// A `LibraryCall` of Program.fbs, with its sizes and addresses worked out.
 struct RoutineCall {
   Routine routine;

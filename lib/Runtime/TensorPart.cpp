@@ -34,7 +34,7 @@ void TensorPart::plan(const Sizes &sizes) {
 std::byte *TensorPart::findIn(std::byte *whole) const {
   std::optional<int64_t> offset = region.getContiguousOffset();
   if (!offset || getBytes() == 0 || holdsIdentity() ||
-      !context.device.usesHostMemory())
+      !context.device.canWorkOn(whole + *offset))
     return nullptr;
   return whole + *offset;
 }
@@ -42,7 +42,7 @@ std::byte *TensorPart::findIn(std::byte *whole) const {
 void TensorPart::scatter(const std::byte *whole, std::byte *part) const {
   if (holdsIdentity())
     return fillWithIdentity(part);
-  context.device.copyOverlap(region.getWhole(), whole, region, part);
+  copyIn(region.getWhole(), whole, part);
 }
 
 /// Reads through a window that fits the cache, and only where it meets the
@@ -60,7 +60,7 @@ void TensorPart::scatter(const SafetensorsReader &file,
     if (countOverlapBytes(window, region) == 0)
       continue;
     file.read(whole, offset, std::span(buffer).first(bytes));
-    context.device.copyOverlap(window, buffer.data(), region, part);
+    copyIn(window, buffer.data(), part);
   }
 }
 
@@ -73,7 +73,16 @@ void TensorPart::gather(const std::byte *part, std::byte *spare,
     part = spare;
   }
   if (firstHolder == context.rank && part != findIn(whole))
-    context.device.copyOverlap(region, part, region.getWhole(), whole);
+    forEachOverlap(region, region.getWhole(), [&](const Box &box) {
+      context.device.copyOut(box, part, whole);
+    });
+}
+
+void TensorPart::copyIn(const Region &has, const std::byte *source,
+                        std::byte *part) const {
+  forEachOverlap(has, region, [&](const Box &box) {
+    context.device.copyIn(box, source, part);
+  });
 }
 
 bool TensorPart::holdsIdentity() const {
@@ -82,15 +91,10 @@ bool TensorPart::holdsIdentity() const {
          !isFirstOfGroup(*tensor.partial(), context.rank);
 }
 
-/// Doubles the filled length until it is the part's, to need no fill operation.
 void TensorPart::fillWithIdentity(std::byte *part) const {
-  shardrt_dtype dtype = convert(tensor.element_type());
-  std::array identity = getIdentity(dtype, convert(tensor.combiner()));
-  int64_t filled = std::min(getElementBytes(dtype), getBytes());
-  context.device.copyBytes(identity.data(), part, filled);
-  for (; filled < getBytes(); filled *= 2)
-    context.device.copyBytes(part, part + filled,
-                             std::min(filled, getBytes() - filled));
+  context.device.fill(
+      getIdentity(convert(tensor.element_type()), convert(tensor.combiner())),
+      part, getBytes());
 }
 
 } // namespace shardc::runtime

@@ -36,6 +36,8 @@ public:
   void gather(const std::byte *part, std::byte *spare, std::byte *whole) const;
 
 private:
+  void copyIn(const Region &has, const std::byte *source,
+              std::byte *part) const;
   bool holdsIdentity() const;
   void fillWithIdentity(std::byte *part) const;
 

@@ -4,12 +4,15 @@
 
 #include "Error.h"
 #include "Routine.h"
+#include "TensorType.h"
 
 #include <set>
 
 namespace shardc::runtime {
 
 static constexpr int64_t kMaxRanks = 1 << 16;
+/// Of a CUDA block.
+static constexpr uint32_t kMaxThreads = 1024;
 /// More than an address space holds, and far enough from overflowing.
 static constexpr uint64_t kMaxBytes = uint64_t(1) << 56;
 
@@ -45,6 +48,7 @@ public:
   void verifyProgram();
 
 private:
+  bool isForCuda() const { return convert(program.target()) == "cuda"; }
   void verifyMesh();
   void verifyExpressions();
   void verifyEntry();
@@ -251,12 +255,26 @@ void Verifier::verify(const format::KernelCall &call) {
   checkIndex(call.kernel(), program.kernels()->size(), "kernel");
   verifyEach(*call.buffers());
   verifyEach(*call.scalars());
+  if (!isForCuda())
+    return;
+  verify(call.blocks());
+  if (call.threads() < 1 || call.threads() > kMaxThreads)
+    failMalformed("a kernel has blocks of ", call.threads(), " threads");
 }
 
 void Verifier::verify(const format::Matmul &matmul) {
-  if (matmul.element_type() != format::ElementType::F32 &&
-      matmul.element_type() != format::ElementType::F64)
-    failMalformed("a matmul is neither of f32 nor of f64");
+  checkEnum(matmul.element_type(), "element type");
+  checkEnum(matmul.activation(), "activation");
+  shardrt_dtype dtype = convert(matmul.element_type());
+  bool isHalf = dtype == SHARDRT_F16 || dtype == SHARDRT_BF16;
+  if (dtype != SHARDRT_F32 && dtype != SHARDRT_F64 && !(isHalf && isForCuda()))
+    failMalformed("its target has no matmul of ", getName(dtype));
+  if ((matmul.bias() || matmul.activation() != format::Activation::None) &&
+      (!isForCuda() || dtype == SHARDRT_F64))
+    failMalformed("its target has no bias or activation for a matmul of ",
+                  getName(dtype));
+  if (matmul.bias())
+    verify(*matmul.bias());
   if (matmul.result()->transposed())
     failMalformed("a matmul's result is transposed");
   verifyEach(*matmul.batch());

@@ -26,6 +26,7 @@ def compile(
     grad_placements: Mapping[int | str, PlacementLike] | None = None,
     wire_format: str | None = None,
     target: str = "cpu",
+    devices: Sequence[int] | None = None,
 ) -> Program:
     """Compiles a single-device model into one program for all ranks of `mesh`.
 
@@ -47,14 +48,15 @@ def compile(
         grad_placements: Placements for gradients, by index or pattern. Any other is placed like
             its argument or parameter.
         wire_format: Must be None.
-        target: Must be "cpu".
+        target: "cpu" or "cuda". Compiling for GPUs needs none.
+        devices: For "cuda", the index of each rank's GPU. By default rank r uses GPU r.
 
     Raises:
         Error: If the model, an option or a placement cannot be compiled.
     """
     for name, value, is_supported in (
         ("wire_format", wire_format, wire_format is None),
-        ("target", target, target == "cpu"),
+        ("target", target, target in ("cpu", "cuda")),
     ):
         if not is_supported:
             raise Error(f"{name}={value!r} is not supported")
@@ -80,7 +82,8 @@ def compile(
         grad_placements or {},
     )
     imported = import_model(Invocation(model, args, kwargs or {}), plan, dynamic_shapes)
-    program = Program(Executable(compile_module(imported.text)), imported.result_classes)
+    executable = Executable(compile_module(imported.text, target))
+    program = Program(executable, imported.result_classes, devices)
     program.update_weights(imported.weights)
     return program
 

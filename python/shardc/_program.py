@@ -19,7 +19,7 @@ from shardc._placement import AxisPlacement
 from shardc._results import make_assembler
 from shardc._runtime.executable import Collective, Executable
 from shardc._runtime.instance import Instance
-from shardc._runtime.tensors import as_signless, check_readable
+from shardc._runtime.tensors import CPU, as_signless, check_readable, find_device
 from shardc._toolchain import run_tool
 
 
@@ -31,7 +31,12 @@ class Program:
 
     __module__ = "shardc"
 
-    def __init__(self, executable: Executable, result_classes: Mapping[str, type]) -> None:
+    def __init__(
+        self,
+        executable: Executable,
+        result_classes: Mapping[str, type],
+        devices: Sequence[int] | None = None,
+    ) -> None:
         self._executable = executable
         self._entry = entry = executable.default_entry()
         self._interface = Interface.from_json(executable.metadata) or Interface.plain(
@@ -40,7 +45,7 @@ class Program:
         self._first_gradient = len(entry.outputs) - len(self._interface.gradients)
         self._result_count = self._first_gradient - len(self._interface.mutated_inputs)
         self._assemble = make_assembler(self._interface.result, result_classes)
-        self._instance = Instance(executable)
+        self._instance = Instance(executable, devices)
         self._lock = threading.Lock()
         self._seed = 0
 
@@ -65,8 +70,8 @@ class Program:
                 inputs[index].detach().copy_(value)
         for index in self._interface.unsigned.outputs:
             outputs[index] = outputs[index].view(torch.uint8)
-        if inputs and not inputs[0].is_cpu:
-            outputs = [output.to(inputs[0].device) for output in outputs]
+        if (device := find_device(inputs)) != CPU:
+            outputs = [output.to(device) for output in outputs]
         results = self._assemble(iter(outputs))
         grads = dict(zip(self._interface.gradients, outputs[self._first_gradient :], strict=True))
         return (results, grads) if grads else results
@@ -122,7 +127,10 @@ class Program:
         with tempfile.TemporaryDirectory(prefix="shardc-") as folder:
             self.save(Path(folder, "program.shard"))
             safetensors.torch.save_file(named, Path(folder, "inputs"))
-            run_tool("shard-run", ["program.shard", "--inputs", "inputs", "--check"], folder)
+            arguments = ["program.shard", "--inputs", "inputs", "--check"]
+            if self._instance.gpus:
+                arguments += ["--devices", ",".join(map(str, self._instance.gpus))]
+            run_tool("shard-run", arguments, folder)
 
     def mlir(self) -> str:
         """The single-device module with its placements, as text that the tools accept."""
@@ -190,19 +198,25 @@ class Program:
         return re.sub(r"'(arg\d+)'", lambda found: f"'{names.get(found[1], found[1])}'", message)
 
 
-def load(path: str | os.PathLike[str], weights: str | os.PathLike[str] | None = None) -> Program:
+def load(
+    path: str | os.PathLike[str],
+    weights: str | os.PathLike[str] | None = None,
+    *,
+    devices: Sequence[int] | None = None,
+) -> Program:
     """Loads a .shard file, which holds native code and must be trusted like a library.
 
     Args:
         path: What `Program.save` or `shard-compile` wrote.
         weights: A safetensors file. By default it is `path` with the suffix .safetensors.
+        devices: For a CUDA program, the index of each rank's GPU. By default rank r uses GPU r.
     """
     path = Path(path)
     try:
         executable = Executable(path.read_bytes())
     except (OSError, Error) as error:
         raise Error(f"cannot load '{path}': {getattr(error, 'strerror', error)}") from None
-    program = Program(executable, {})
+    program = Program(executable, {}, devices)
     weights_path = _weights_path(path) if weights is None else Path(weights)
     if (
         weights is not None

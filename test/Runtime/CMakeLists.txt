@@ -8,6 +8,8 @@ set_target_properties(TestKernels ResidentTestKernels
 
 # Tests spend their time compiling, not running.
 add_compile_options(-O0)
+# Zero is the default of every field in the C API.
+add_compile_options(-Wno-missing-field-initializers)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 add_library(RuntimeTestSupport STATIC ProgramBuilder.cpp)

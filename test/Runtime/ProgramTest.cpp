@@ -128,8 +128,10 @@ TEST(Program, DescribesALargeMeshForAnotherProcessor) {
 
 TEST(Program, RefusesToStartWhatCannotRunHere) {
   ProgramBuilder b = buildExample();
-  EXPECT_ERROR(shardrt::createInstance(b.load(), "mpi"), "not in this build");
-  EXPECT_ERROR(shardrt::createInstance(b.load(), "tcp"), "no transport 'tcp'");
+  EXPECT_ERROR(shardrt::createInstance(b.load(), {.transport = "mpi"}),
+               "not in this build");
+  EXPECT_ERROR(shardrt::createInstance(b.load(), {.transport = "tcp"}),
+               "no transport 'tcp'");
   b.program.kernels[0] = "absent";
   EXPECT_ERROR(shardrt::createInstance(b.load()), "lacks the kernel 'absent'");
   b.program.code.assign(100, 'x');

@@ -62,7 +62,7 @@ def test_models(function, args, message):
     ("options", "message"),
     [
         ({"wire_format": "e4m3"}, "wire_format='e4m3' is not supported"),
-        ({"target": "cuda"}, "target='cuda' is not supported"),
+        ({"target": "tpu"}, "target='tpu' is not supported"),
         ({"args": randn(3)}, "args must be a tuple"),
         ({"mesh": 2}, "mesh must be a shardc.Mesh"),
         ({"model": "gpt2"}, "model must be a module or a function"),

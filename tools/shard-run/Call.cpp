@@ -93,8 +93,11 @@ std::vector<NamedTensor> Call::run() {
   outputs = allocateOutputs(program, *entry, call);
   call.num_outputs = outputs.tensors.size();
   call.outputs = outputs.tensors.data();
-  shardrt::Instance instance = shardrt::createInstance(
-      program, options.transport ? options.transport->c_str() : nullptr);
+  shardrt_instance_options chosen = {};
+  chosen.transport = options.transport ? options.transport->c_str() : nullptr;
+  chosen.num_devices = options.devices.size();
+  chosen.devices = options.devices.data();
+  shardrt::Instance instance = shardrt::createInstance(program, chosen);
   loadWeights(instance, *shardrt_program_get_info(program.get()), options);
   shardrt::check(shardrt_instance_run(instance.get(), &call));
 

@@ -28,8 +28,12 @@ static File compileTraced(const std::string &program, const char *trace) {
   File output(memfd_create("traced.shard", MFD_CLOEXEC), "the traced program");
   std::string compiler = std::filesystem::read_symlink("/proc/self/exe")
                              .replace_filename("shard-compile");
-  const char *arguments[] = {compiler.c_str(), trace,  "-o", "-", "--",
-                             program.c_str(),  nullptr};
+  shardrt::Program loaded = shardrt::loadProgram(program.c_str());
+  std::string target =
+      concat("--target=", shardrt_program_get_info(loaded.get())->target);
+  const char *arguments[] = {
+      compiler.c_str(), target.c_str(), trace, "-o", "-", "--",
+      program.c_str(),  nullptr};
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
@@ -105,7 +109,9 @@ static void compareAll(std::span<const NamedTensor> actual,
 void shardc::run::checkAgainstOneRank(std::span<const NamedTensor> outputs,
                                       const Options &options) {
   Call sharded = loadTraced(options, "--trace=sharded");
-  Call single = loadTraced(options, "--trace=one-rank");
+  Options oneRank = options;
+  oneRank.devices.resize(std::min<size_t>(options.devices.size(), 1));
+  Call single = loadTraced(oneRank, "--trace=one-rank");
   std::vector<NamedTensor> actual = sharded.run(), expected = single.run();
   if (actual.size() != expected.size() || actual.size() < outputs.size())
     failArgument("the program does not have the outputs of its source");

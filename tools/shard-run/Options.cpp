@@ -2,6 +2,9 @@
 
 #include "Options.h"
 
+#include <charconv>
+#include <functional>
+#include <set>
 #include <stdexcept>
 
 namespace shardc::run {
@@ -16,35 +19,56 @@ library.
   --outputs FILE       where to write the outputs
   --weights FILE       default: PROGRAM.safetensors
   --entry NAME         default: main, or else the only entry point
-  --transport NAME     default: threads
+  --transport NAME     default: threads on CPUs, and nccl on several GPUs
+  --devices LIST       the GPU of each rank, as in 2,3; default: 0,1,...
   --print-collectives  list what the call sends; without --outputs, run nothing
   --check              compare with one rank, and name the first op that differs
   -h, --help           print this
 )";
 
-static std::optional<std::string> &findValue(Options &options,
-                                             const std::string &flag) {
+static std::vector<int32_t> parseDevices(const std::string &list) {
+  std::vector<int32_t> devices;
+  const char *next = list.c_str(), *end = next + list.size();
+  for (;; ++next) {
+    auto [rest, error] = std::from_chars(next, end, devices.emplace_back());
+    if (error != std::errc() || (rest != end && *rest != ','))
+      throw std::invalid_argument("--devices needs a list such as 2,3, not '" +
+                                  list + "'");
+    if ((next = rest) == end)
+      return devices;
+  }
+}
+
+static std::function<void(const std::string &)>
+findSetter(Options &options, const std::string &flag) {
+  auto assignTo = [](std::optional<std::string> &field) {
+    return [&field](const std::string &value) { field = value; };
+  };
   if (flag == "--inputs")
-    return options.inputs;
+    return assignTo(options.inputs);
   if (flag == "--outputs")
-    return options.outputs;
+    return assignTo(options.outputs);
   if (flag == "--weights")
-    return options.weights;
+    return assignTo(options.weights);
   if (flag == "--entry")
-    return options.entry;
+    return assignTo(options.entry);
   if (flag == "--transport")
-    return options.transport;
+    return assignTo(options.transport);
+  if (flag == "--devices")
+    return
+        [&](const std::string &list) { options.devices = parseDevices(list); };
   throw std::invalid_argument("unknown option '" + flag + "'");
 }
 
 /// Parses `--flag=value` or `--flag value`, and drops it from `arguments`.
-static void parseValue(Options &options, std::span<char *const> &arguments) {
-  std::string argument = arguments.front();
+static void parseValue(Options &options, std::span<char *const> &arguments,
+                       std::set<std::string> &seen) {
+  std::string argument = arguments.front(), value;
   arguments = arguments.subspan(1);
   size_t equals = argument.find('=');
   std::string flag = argument.substr(0, equals);
-  std::optional<std::string> &value = findValue(options, flag);
-  if (value)
+  auto set = findSetter(options, flag);
+  if (!seen.insert(flag).second)
     throw std::invalid_argument(flag + " is given twice");
   if (equals != std::string::npos) {
     value = argument.substr(equals + 1);
@@ -53,12 +77,14 @@ static void parseValue(Options &options, std::span<char *const> &arguments) {
     value = arguments.front();
     arguments = arguments.subspan(1);
   }
-  if (!value || value->empty())
+  if (value.empty())
     throw std::invalid_argument(flag + " needs a value");
+  set(value);
 }
 
 Options parseOptions(std::span<char *const> arguments) {
   Options options;
+  std::set<std::string> seen;
   while (!arguments.empty()) {
     std::string argument = arguments.front();
     if (argument == "--help" || argument == "-h") {
@@ -70,7 +96,7 @@ Options parseOptions(std::span<char *const> arguments) {
     } else if (argument == "--check") {
       options.check = true;
     } else if (argument.starts_with('-')) {
-      parseValue(options, arguments);
+      parseValue(options, arguments, seen);
       continue;
     } else if (options.program.empty()) {
       options.program = argument;

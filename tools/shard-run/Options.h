@@ -3,15 +3,18 @@
 #ifndef SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
 #define SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace shardc::run {
 
 struct Options {
   std::string program;
   std::optional<std::string> inputs, outputs, weights, entry, transport;
+  std::vector<int32_t> devices;
   bool printCollectives = false;
   bool check = false;
   bool help = false;

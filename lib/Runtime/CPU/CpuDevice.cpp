@@ -23,18 +23,24 @@ public:
   explicit CpuDevice(const format::Program &program);
 
   bool usesHostMemory() const override { return true; }
+  bool canWorkOn(const std::byte *) const override { return true; }
   DeviceMemory allocate(int64_t bytes) override;
   const std::byte *getConstants() const override { return constants; }
   void copy(const Box &box, const std::byte *source,
-            std::byte *destination) override;
-  void launch(uint32_t kernel, std::span<void *const> buffers,
-              std::span<const int64_t> scalars, int32_t *status) override {
-    kernels[kernel](buffers.data(), scalars.data(), status);
+            std::byte *destination) override {
+    copyOnHost(box, source, destination);
+  }
+  void fill(std::array<std::byte, 8> pattern, std::byte *destination,
+            int64_t bytes) override;
+  void launch(const format::KernelCall &call, RankSizes,
+              std::span<void *const> buffers, std::span<const int64_t> scalars,
+              int32_t *status) override {
+    kernels[call.kernel()](buffers.data(), scalars.data(), status);
   }
   void matmul(const MatmulCall &call) override { multiplyMatrices(call); }
-  std::optional<int64_t> countWorkspaceBytes(Routine routine, shardrt_dtype,
-                                             int64_t rows,
-                                             int64_t columns) const override {
+  std::optional<int64_t> prepareRoutine(Routine routine, shardrt_dtype,
+                                        int64_t rows,
+                                        int64_t columns) override {
     if (isSort(routine))
       return countSortBytes(columns);
     return countFactorizationBytes(routine, rows, columns);
@@ -46,6 +52,7 @@ public:
       factorizeMatrices(call, status);
   }
   void synchronize() override {}
+  bool recover() override { return true; }
 
 private:
   using Kernel = void (*)(void *const *, const int64_t *, int32_t *);
@@ -86,38 +93,12 @@ DeviceMemory CpuDevice::allocate(int64_t bytes) {
           [length](std::byte *memory) { munmap(memory, length); }};
 }
 
-/// `RunBytes` is a constant for runs that a call to `memcpy` would dwarf.
-template <typename RunBytes>
-static void copyNest(std::span<const Box::Loop> loops, RunBytes runBytes,
-                     const std::byte *source, std::byte *destination) {
-  auto [count, stride] = loops.front();
-  for (int64_t i = 0; i < count; ++i) {
-    const std::byte *from = source + i * stride[Source];
-    std::byte *to = destination + i * stride[Destination];
-    if (loops.size() == 1)
-      std::memcpy(to, from, runBytes);
-    else
-      copyNest(loops.subspan(1), runBytes, from, to);
-  }
-}
-
-template <size_t Bytes>
-static constexpr std::integral_constant<size_t, Bytes> kFixed;
-
-void CpuDevice::copy(const Box &box, const std::byte *source,
-                     std::byte *destination) {
-  source += box.offset[Source];
-  destination += box.offset[Destination];
-  if (box.numLoops == 0)
-    std::copy_n(source, box.runBytes, destination);
-  else if (box.runBytes == 2)
-    copyNest(box.getLoops(), kFixed<2>, source, destination);
-  else if (box.runBytes == 4)
-    copyNest(box.getLoops(), kFixed<4>, source, destination);
-  else if (box.runBytes == 8)
-    copyNest(box.getLoops(), kFixed<8>, source, destination);
-  else
-    copyNest(box.getLoops(), size_t(box.runBytes), source, destination);
+void CpuDevice::fill(std::array<std::byte, 8> pattern, std::byte *destination,
+                     int64_t bytes) {
+  int64_t rest = bytes % pattern.size();
+  for (int64_t offset = 0; offset < bytes - rest; offset += pattern.size())
+    std::memcpy(destination + offset, pattern.data(), pattern.size());
+  std::copy_n(pattern.data(), rest, destination + bytes - rest);
 }
 
 } // namespace shardc::runtime

@@ -8,6 +8,8 @@
 
 #include "CPU/Sort.h"
 
+#include "TensorType.h"
+
 #include <algorithm>
 #include <limits>
 
@@ -46,7 +48,8 @@ static void orderFirst(Entry *entries, int64_t count, int64_t length) {
 }
 
 template <typename Bits>
-static void sortAs(const RoutineCall &call, int64_t infinity = 0) {
+static void sortAs(const RoutineCall &call) {
+  int64_t infinity = getInfinityBits(call.dtype);
   const auto *input = reinterpret_cast<const Bits *>(call.input);
   auto *values = reinterpret_cast<Bits *>(call.results[0]);
   auto *indices = reinterpret_cast<int64_t *>(call.results[1]);
@@ -64,23 +67,15 @@ static void sortAs(const RoutineCall &call, int64_t infinity = 0) {
 }
 
 void sortVectors(const RoutineCall &call) {
-  switch (call.dtype) {
-  case SHARDRT_I16:
-    return sortAs<int16_t>(call);
-  case SHARDRT_I32:
-    return sortAs<int32_t>(call);
-  case SHARDRT_I64:
-    return sortAs<int64_t>(call);
-  case SHARDRT_F16:
-    return sortAs<int16_t>(call, 0x7C00);
-  case SHARDRT_BF16:
-    return sortAs<int16_t>(call, 0x7F80);
-  case SHARDRT_F32:
-    return sortAs<int32_t>(call, 0x7F80'0000);
-  case SHARDRT_F64:
-    return sortAs<int64_t>(call, 0x7FF0'0000'0000'0000);
-  default:
+  switch (getElementBytes(call.dtype)) {
+  case 1:
     return sortAs<int8_t>(call);
+  case 2:
+    return sortAs<int16_t>(call);
+  case 4:
+    return sortAs<int32_t>(call);
+  default:
+    return sortAs<int64_t>(call);
   }
 }
 

@@ -25,6 +25,7 @@ namespace shardc::runtime {
   X(ctxEnablePeerAccess, CtxEnablePeerAccess, 4000)                            \
   X(streamCreateWithPriority, StreamCreateWithPriority, 5050)                  \
   X(streamDestroy, StreamDestroy, 4000)                                        \
+  X(streamGetCtx, StreamGetCtx, 9020)                                          \
   X(streamQuery, StreamQuery, 2000)                                            \
   X(streamWaitEvent, StreamWaitEvent, 3020)                                    \
   X(streamIsCapturing, StreamIsCapturing, 10000)                               \

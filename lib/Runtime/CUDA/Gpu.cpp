@@ -63,6 +63,11 @@ int Gpu::getAttribute(CUdevice_attribute attribute) const {
   return value;
 }
 
+int Gpu::getCapability() const {
+  return 10 * getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         getAttribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
+
 void Gpu::enablePeerAccess(const Gpu &peer) {
   if (peer.ordinal == ordinal)
     return;
@@ -107,6 +112,20 @@ DeviceMemory Gpu::allocateOnHost(int64_t bytes) {
           }};
 }
 
+std::optional<int> Gpu::locate(const std::byte *data) const {
+  Scope scope(*this);
+  // These stay as they are for memory that the driver does not know.
+  unsigned type = 0;
+  int owner = 0;
+  CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  void *values[] = {&type, &owner};
+  checkCuda(getDriver().pointerGetAttributes(std::size(attributes), attributes,
+                                             values, toDevicePointer(data)),
+            "find where a tensor is");
+  return type == CU_MEMORYTYPE_DEVICE ? std::optional(owner) : std::nullopt;
+}
+
 void Gpu::copy(CUstream stream, const std::byte *source, std::byte *destination,
                int64_t bytes) const {
   if (bytes == 0)
@@ -143,18 +162,9 @@ bool Gpu::poll(FunctionRef<bool()> isDone) const {
 }
 
 void Gpu::waitUntil(FunctionRef<bool()> isDone) const {
-  if (poll([&] {
-        if (isDone())
-          return true;
-        if (watcher)
-          watcher(/*isOverdue=*/false);
-        return false;
-      }))
-    return;
-  if (watcher)
-    watcher(/*isOverdue=*/true);
-  fail(SHARDRT_ERROR_ABORTED, "GPU ", ordinal, " did not finish within ",
-       timeout / 1ms, " ms");
+  if (!poll(isDone))
+    fail(SHARDRT_ERROR_ABORTED, "GPU ", ordinal, " did not finish within ",
+         timeout / 1ms, " ms");
 }
 
 bool Gpu::isIdle() const {

@@ -11,7 +11,7 @@
 namespace shardc::runtime {
 
 /// One rank's hold on a GPU, which its device and its transport share. It must
-/// outlive all that is made from it. One thread uses it at a time.
+/// outlive all that is made from it. Any thread may call what is const.
 ///
 /// The context is the primary one, which the host program may use too. So it is
 /// current only within a `Scope`, which the classes in this folder open for
@@ -35,6 +35,8 @@ public:
 
   int getOrdinal() const { return ordinal; }
   int getAttribute(CUdevice_attribute attribute) const;
+  /// The compute capability, as in 80.
+  int getCapability() const;
   CUcontext getContext() const { return context; }
   Duration getTimeout() const { return timeout; }
 
@@ -51,15 +53,12 @@ public:
   /// Returns page-locked host memory, which copies need in order not to block.
   DeviceMemory allocateOnHost(int64_t bytes);
 
+  /// The ordinal of the GPU whose memory `data` is, or nothing for the host's.
+  std::optional<int> locate(const std::byte *data) const;
+
   /// Copies between disjoint buffers of this GPU. `bytes` may be 0.
   void copy(CUstream stream, const std::byte *source, std::byte *destination,
             int64_t bytes) const;
-
-  /// Every wait calls the watcher between its polls, and once more when its
-  /// time is up. The watcher ends the wait by throwing.
-  void setWatcher(std::function<void(bool isOverdue)> newWatcher) {
-    watcher = std::move(newWatcher);
-  }
 
   /// Polls `isDone` within a `Scope`, and fails when the time is up.
   void waitUntil(FunctionRef<bool()> isDone) const;
@@ -67,8 +66,8 @@ public:
   /// Waits for both streams.
   void synchronize() const;
 
-  /// Waits for both streams without the watcher, and returns whether they got
-  /// done. If not, the GPU is given up: freeing anything could block for ever.
+  /// Waits for both streams, and returns whether they got done. If not, the
+  /// GPU is given up: freeing anything could block for ever.
   bool settle() noexcept;
 
   /// Calls `destroy` within a `Scope`, if the GPU settles.
@@ -84,7 +83,6 @@ private:
   CUdevice device = 0;
   CUcontext context = nullptr;
   CUstream computeStream = nullptr, communicationStream = nullptr;
-  std::function<void(bool)> watcher;
   bool isGivenUp = false;
 };
 

@@ -12,9 +12,7 @@ static constexpr char kPtx[] =
 #include "Reductions.ptx.inc"
     ;
 
-Reductions::Reductions(Gpu &gpu)
-    : module(gpu, kPtx), widener(module.getKernel("widen")),
-      narrower(module.getKernel("narrow")) {
+Reductions::Reductions(Gpu &gpu) : module(gpu, kPtx) {
   for (int dtype = SHARDRT_I8; dtype <= SHARDRT_F64; ++dtype)
     combiners[dtype] = module.getKernel(
         concat("combine_", getName(shardrt_dtype(dtype))).c_str());
@@ -45,20 +43,6 @@ void Reductions::combine(CUstream stream, shardrt_dtype dtype,
                                                 .numSingles = numSingles,
                                                 .numParts = int32_t(numParts),
                                                 .combiner = combiner});
-}
-
-void Reductions::widen(CUstream stream, shardrt_dtype dtype,
-                       const std::byte *source, std::byte *destination,
-                       int64_t count) const {
-  widener.launchOver(stream, count,
-                     ConvertParameters{source, destination, count, dtype});
-}
-
-void Reductions::narrow(CUstream stream, shardrt_dtype dtype,
-                        const std::byte *source, std::byte *destination,
-                        int64_t count) const {
-  narrower.launchOver(stream, count,
-                      ConvertParameters{source, destination, count, dtype});
 }
 
 } // namespace shardc::runtime

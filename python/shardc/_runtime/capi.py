@@ -7,6 +7,7 @@ from ctypes import (
     Structure,
     c_char_p,
     c_int,
+    c_int32,
     c_int64,
     c_size_t,
     c_uint32,
@@ -92,6 +93,17 @@ class Call(Structure):
         ("inputs", POINTER(Tensor)),
         ("num_outputs", c_size_t),
         ("outputs", POINTER(Tensor)),
+        ("stream", c_void_p),
+    )
+
+
+class InstanceOptions(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("transport", c_char_p),
+        ("num_devices", c_size_t),
+        ("devices", POINTER(c_int32)),
+        ("timeout_ms", c_uint64),
     )
 
 
@@ -121,7 +133,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "collectives_count": (c_size_t, _HANDLE),
     "collectives_get": (POINTER(CollectiveInfo), _HANDLE, c_size_t),
     "collectives_destroy": (None, _HANDLE),
-    "instance_create": (_FALLIBLE, _HANDLE, c_void_p, _NEW_HANDLE),
+    "instance_create": (_FALLIBLE, _HANDLE, POINTER(InstanceOptions), _NEW_HANDLE),
     "instance_destroy": (None, _HANDLE),
     "instance_load_weights": (_FALLIBLE, _HANDLE, c_char_p),
     "instance_set_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),

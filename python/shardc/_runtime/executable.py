@@ -75,6 +75,7 @@ class Executable:
 
         info = self._library.shardrt_program_get_info(self.handle).contents
         self.source, self.metadata = capi.text(info.source), capi.text(info.metadata)
+        self.target = capi.text(info.target)
         self.rank_count: int = info.num_ranks
         self.parameter_bytes: int = info.parameter_bytes
         weights = capi.items(info, "weights")

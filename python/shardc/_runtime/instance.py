@@ -1,10 +1,11 @@
 """Running ranks with their weights: `shardrt_instance`."""
 
+import contextlib
 import itertools
 import os
 import weakref
 from collections.abc import Sequence
-from ctypes import byref, c_uint64, c_void_p
+from ctypes import byref, c_int32, c_uint64, c_void_p, sizeof
 from pathlib import Path
 
 import torch
@@ -13,46 +14,68 @@ from torch import Tensor
 from shardc._errors import Error
 from shardc._runtime import capi
 from shardc._runtime.executable import Entry, Executable
-from shardc._runtime.tensors import dense, describe
+from shardc._runtime.tensors import CPU, dense, describe, find_device
 
 
 class Instance:
-    """Takes tensors that have passed `check_readable`."""
+    """Takes tensors that have passed `check_readable`.
 
-    def __init__(self, executable: Executable) -> None:
+    Ranks on GPUs start with the first call, so that any machine can compile, inspect and save their
+    program. Until then the weights wait on the host.
+    """
+
+    def __init__(self, executable: Executable, devices: Sequence[int] | None = None) -> None:
         self._library, self._executable = capi.library(), executable
+        self.gpus = _choose_gpus(executable, devices)
         self._handle, self._process = c_void_p(), os.getpid()
-        self._library.shardrt_instance_create(executable.handle, None, byref(self._handle))
-        # Not at exit, when a daemon thread may still be in a call.
-        weakref.finalize(self, _destroy, self._handle, self._process).atexit = False
+        self._waiting_file: Path | None = None
+        self._waiting: dict[str, Tensor] = {}
+        if not self.gpus:
+            self._start()
 
     def check_process(self) -> None:
-        if os.getpid() != self._process:
+        if self._handle and os.getpid() != self._process:
             raise Error("a program's ranks do not survive fork: load it in the child process")
 
     def run(self, entry: Entry, inputs: Sequence[Tensor]) -> list[Tensor]:
-        inputs = [dense(tensor) for tensor in inputs]
+        """The outputs are where the ranks could write them best."""
+        handle, device = self._start(), self._nearest_device(inputs)
+        inputs = [dense(tensor, device) for tensor in inputs]
         call = entry.call(inputs)
         shapes = self._executable.output_shapes(entry, call)
         outputs = [
-            torch.empty(shape, dtype=info.dtype, device="cpu")
+            torch.empty(shape, dtype=info.dtype, device=device)
             for shape, info in zip(shapes, entry.outputs, strict=True)
         ]
         call.num_outputs, call.outputs = len(outputs), describe(outputs)
-        self._library.shardrt_instance_run(self._handle, call)
+        if device != CPU:
+            call.stream = torch.cuda.current_stream(device).cuda_stream
+        self._library.shardrt_instance_run(handle, call)
         return outputs
 
     def load_weights(self, path: Path) -> None:
-        self._library.shardrt_instance_load_weights(self._handle, os.fsencode(path))
+        # The file may not last, so it is read now if the ranks can start. If not, they will say so.
+        with contextlib.suppress(Error):
+            self._start()
+        if self._handle:
+            self._library.shardrt_instance_load_weights(self._handle, os.fsencode(path))
+        else:
+            self._waiting_file = path.absolute()
 
     def set_weight(self, name: str, tensor: Tensor) -> None:
-        tensor = dense(tensor)
-        self._library.shardrt_instance_set_weight(self._handle, name.encode(), describe([tensor]))
+        if self._handle:
+            self._give_weight(self._handle, name, tensor)
+        else:
+            self._waiting[name] = dense(tensor.detach().to(CPU, copy=True), CPU)
 
     def get_weight(self, name: str) -> Tensor:
         info = self._executable.weights[name]
-        tensor = torch.empty(info.max_shape, dtype=info.dtype, device="cpu")
-        self._library.shardrt_instance_get_weight(self._handle, name.encode(), describe([tensor]))
+        if name in self._waiting:
+            return self._waiting[name].clone()
+        if not self._handle and not self._waiting_file:
+            return torch.zeros(info.max_shape, dtype=info.dtype, device=CPU)
+        tensor = torch.empty(info.max_shape, dtype=info.dtype, device=CPU)
+        self._library.shardrt_instance_get_weight(self._start(), name.encode(), describe([tensor]))
         return tensor
 
     def traffic(self, rank: int) -> dict[str, tuple[int, int]]:
@@ -62,10 +85,63 @@ class Instance:
             self._library.shardrt_collective_kind_name, itertools.count()
         ):
             operations, size = c_uint64(), c_uint64()
-            self._library.shardrt_instance_get_traffic(self._handle, rank, kind, operations, size)
+            self._library.shardrt_instance_get_traffic(self._start(), rank, kind, operations, size)
             name = capi.text(self._library.shardrt_collective_kind_name(kind))
             totals[name] = operations.value, size.value
         return totals
+
+    def _start(self) -> c_void_p:
+        """Starts the ranks, unless they run. After a failure, the weights still wait."""
+        if self._handle:
+            return self._handle
+        handle, gpus = c_void_p(), (c_int32 * len(self.gpus))(*self.gpus)
+        options = capi.InstanceOptions(sizeof(capi.InstanceOptions), None, len(gpus), gpus)
+        self._library.shardrt_instance_create(self._executable.handle, options, byref(handle))
+        destroy = weakref.finalize(self, _destroy, handle, os.getpid())
+        # Not at exit, when a daemon thread may still be in a call.
+        destroy.atexit = False
+        try:
+            if self._waiting_file:
+                self._library.shardrt_instance_load_weights(handle, os.fsencode(self._waiting_file))
+            for name, tensor in self._waiting.items():
+                self._give_weight(handle, name, tensor)
+        except BaseException:
+            destroy()
+            raise
+        self._handle, self._process = handle, os.getpid()
+        self._waiting_file, self._waiting = None, {}
+        return handle
+
+    def _give_weight(self, handle: c_void_p, name: str, tensor: Tensor) -> None:
+        device = self._nearest_device([tensor])
+        tensor = dense(tensor, device)
+        if device != CPU:  # The runtime waits only for the default stream here.
+            torch.cuda.current_stream(device).synchronize()
+        self._library.shardrt_instance_set_weight(handle, name.encode(), describe([tensor]))
+
+    def _nearest_device(self, tensors: Sequence[Tensor]) -> torch.device:
+        """The tensors' own device if the ranks can reach it, or else one that they can."""
+        device = find_device(tensors)
+        if device.type != "cuda" or not self.gpus:
+            return CPU
+        return device if device.index in self.gpus else torch.device("cuda", self.gpus[0])
+
+
+def _choose_gpus(executable: Executable, devices: Sequence[int] | None) -> Sequence[int]:
+    if devices is None:
+        return range(executable.rank_count if executable.target == "cuda" else 0)
+    if executable.target != "cuda":
+        raise Error("devices are chosen, but the program is for CPUs")
+    if (
+        not isinstance(devices, list | tuple | range)
+        or not all(type(index) is int and 0 <= index < 2**31 for index in devices)
+        or not len(devices) == len(set(devices)) == executable.rank_count
+    ):
+        raise Error(
+            f"devices must list a GPU of its own for each of the mesh's {executable.rank_count} "
+            f"ranks, by index, not {devices!r}"
+        )
+    return tuple(devices)
 
 
 def _destroy(handle: c_void_p, process: int) -> None:

@@ -1,6 +1,6 @@
 """Lends PyTorch tensors to the runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from ctypes import Array, c_int64
 
 import torch
@@ -15,6 +15,8 @@ DTYPES = (
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 )
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
+
+CPU = torch.device("cpu")
 
 
 def check_readable(tensor: object, what: str) -> None:
@@ -39,9 +41,14 @@ def as_signless(tensor: Tensor, is_unsigned: bool, what: str) -> Tensor:
     return tensor.view(torch.int8) if is_unsigned else tensor
 
 
-def dense(tensor: Tensor) -> Tensor:
-    """The tensor in row-major order on the host. That is most often the tensor itself."""
-    tensor = tensor.cpu().resolve_neg().contiguous()
+def find_device(tensors: Iterable[Tensor]) -> torch.device:
+    """Where the tensors are. As in PyTorch, those on the host go along with any others."""
+    return next((tensor.device for tensor in tensors if not tensor.is_cpu), CPU)
+
+
+def dense(tensor: Tensor, device: torch.device) -> Tensor:
+    """The tensor in row-major order, on the host or on `device`. Most often that is itself."""
+    tensor = (tensor if tensor.is_cpu else tensor.to(device)).resolve_neg().contiguous()
     # A tensor that is mapped from a checkpoint can start at any byte.
     return tensor.clone() if tensor.data_ptr() % tensor.itemsize else tensor
 

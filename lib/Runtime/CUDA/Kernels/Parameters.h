@@ -29,16 +29,6 @@ struct CombineParameters {
   shardrt_combiner combiner;
 };
 
-struct ConvertParameters {
-  static constexpr int kThreads = 256;
-
-  const void *source;
-  void *destination;
-  int64_t count;
-  /// Of the narrow elements.
-  shardrt_dtype dtype;
-};
-
 //===----------------------------------------------------------------------===//
 // Copies.cu
 //===----------------------------------------------------------------------===//

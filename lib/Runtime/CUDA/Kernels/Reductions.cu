@@ -1,4 +1,4 @@
-//===- Reductions.cu - Combines, widens and narrows elements --------------===//
+//===- Reductions.cu - Combines the parts of a value ----------------------===//
 
 #include "CUDA/Kernels/Builtins.h"
 #include "CUDA/Kernels/Parameters.h"
@@ -63,30 +63,5 @@ DEFINE_COMBINE(f16, _Float16, float)
 DEFINE_COMBINE(bf16, __bf16, float)
 DEFINE_COMBINE(f32, float, float)
 DEFINE_COMBINE(f64, double, double)
-
-template <typename From, typename To>
-DEVICE void convert(const ConvertParameters &call) {
-  forEachItem(call.count, [&](int64_t item) {
-    store(To(load<From>(call.source, item)), call.destination, item);
-  });
-}
-
-KERNEL(ConvertParameters) widen(ConvertParameters call) {
-  if (call.dtype == SHARDRT_F16)
-    convert<_Float16, float>(call);
-  else if (call.dtype == SHARDRT_BF16)
-    convert<__bf16, float>(call);
-  else
-    convert<int16_t, int32_t>(call);
-}
-
-KERNEL(ConvertParameters) narrow(ConvertParameters call) {
-  if (call.dtype == SHARDRT_F16)
-    convert<float, _Float16>(call);
-  else if (call.dtype == SHARDRT_BF16)
-    convert<float, __bf16>(call);
-  else
-    convert<int32_t, int16_t>(call);
-}
 
 } // namespace shardc::runtime

@@ -1,0 +1,46 @@
+//===- DeviceGroup.cpp - The devices of an instance's ranks ---------------===//
+
+#include "DeviceGroup.h"
+
+#include "CPU/CpuDevice.h"
+#include "CUDA/GpuGroup.h"
+#include "Error.h"
+
+namespace shardc::runtime {
+
+namespace {
+class CpuGroup final : public DeviceGroup {
+public:
+  explicit CpuGroup(const format::Program &program)
+      : devices(countRanks(program), createCpuDevice(program)) {}
+
+  std::span<const std::shared_ptr<Device>> getDevices() const override {
+    return devices;
+  }
+  void admit(std::initializer_list<CallerTensors>, void *stream) override {
+    if (stream)
+      failArgument("the call has a stream, but the program is for CPUs");
+  }
+
+private:
+  std::vector<std::shared_ptr<Device>> devices;
+};
+} // namespace
+
+std::unique_ptr<DeviceGroup> createDevices(const format::Program &program,
+                                           std::span<const int32_t> ordinals,
+                                           std::chrono::milliseconds timeout) {
+  std::string_view target = convert(program.target());
+#ifdef SHARDRT_CUDA
+  if (target == "cuda")
+    return createGpuGroup(program, ordinals, timeout);
+#endif
+  if (target != "cpu")
+    fail(SHARDRT_ERROR_UNSUPPORTED, "the program is for the target '", target,
+         "', which is not in this build");
+  if (!ordinals.empty())
+    failArgument("devices are chosen, but the program is for CPUs");
+  return std::make_unique<CpuGroup>(program);
+}
+
+} // namespace shardc::runtime

@@ -1,0 +1,45 @@
+//===- DeviceGroup.h - The devices of an instance's ranks -------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_DEVICEGROUP_H
+#define SHARDC_LIB_RUNTIME_DEVICEGROUP_H
+
+#include "Device.h"
+
+#include <chrono>
+#include <vector>
+
+namespace shardc::runtime {
+
+class Gpu;
+
+/// Tensors of the caller, with what it takes to name them in an error.
+struct CallerTensors {
+  const char *what;
+  const shardrt_tensor_info *const *infos;
+  std::span<const shardrt_tensor> values;
+};
+
+class DeviceGroup {
+public:
+  virtual ~DeviceGroup() = default;
+
+  /// One for each rank, though they may all be the same.
+  virtual std::span<const std::shared_ptr<Device>> getDevices() const = 0;
+
+  /// One for each rank, or none.
+  virtual std::span<Gpu *const> getGpus() const { return {}; }
+
+  /// Fails unless the devices can reach the tensors. Orders their later work
+  /// after that of the caller's `stream`.
+  virtual void admit(std::initializer_list<CallerTensors> tensors,
+                     void *stream) = 0;
+};
+
+/// `ordinals` has the GPU of each rank, or is empty.
+std::unique_ptr<DeviceGroup> createDevices(const format::Program &program,
+                                           std::span<const int32_t> ordinals,
+                                           std::chrono::milliseconds timeout);
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_DEVICEGROUP_H
