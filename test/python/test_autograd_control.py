@@ -7,7 +7,14 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import shardc
-from comparison import assert_same, cases, check, check_split_gradients, randn
+from comparison import (
+    assert_same,
+    cases,
+    check,
+    check_gradients_of_each,
+    check_split_gradients,
+    randn,
+)
 from shardc import Mesh
 
 X = randn(5, 3)
@@ -96,6 +103,21 @@ class Reverse(torch.autograd.Function):
 def test_a_custom_function_is_accepted_where_no_gradient_passes():
     check(Reverse.apply, [X], ONE)
     check_split_gradients(lambda x, y: x * Reverse.apply(y), [X, X + 1], "first", grad=[0])
+
+
+def inner_gradient(x, create_graph):
+    y = (x * 2).requires_grad_()
+    return x * torch.autograd.grad(y.sin().sum(), y, create_graph=create_graph)[0]
+
+
+def test_transforms_inside_the_model():
+    functions = {
+        "constant gradient": lambda x: inner_gradient(x, create_graph=False),
+        "second derivative": lambda x: inner_gradient(x, create_graph=True),
+        "vmap": lambda x: torch.vmap(torch.dot)(x, x.detach()),
+        "fill_diagonal_": lambda x: (x * 2).fill_diagonal_(3),
+    }
+    check_gradients_of_each(functions, [X], "first")
 
 
 def with_hook(x):

@@ -34,6 +34,7 @@ def test_one_error_lists_every_unsupported_op_with_its_line():
     ("function", "args", "message"),
     [
         (lambda x: x[1:].as_strided((2,), (1,), 0), [randn(3)], "no storage_offset"),
+        (lambda x: [y := -x, y.unfold(0, 1, 2).abs_()][0], [randn(3)], "result of unfold"),
         (lambda x: x[x > 0], [randn(3)], "depends on a tensor's values"),
         (lambda x: x * x.sum().item(), [randn(3)], "depends on a tensor's values"),
         (lambda x: x if x.sum() > 0 else -x, [randn(3)], r"refusals.py:\d+: .* a branch or a size"),

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, fx, nn
@@ -25,6 +24,7 @@ from shardc._importer.gradient_request import Source
 from shardc._importer.gradient_stops import GradientStopRecorder, mark_gradient_stops
 from shardc._importer.scalar_indices import drop_range_assertions
 from shardc._importer.source_lines import line_that_raised, recording_lines
+from shardc._importer.substitutions import substituting_calls
 from shardc._results import FlatResult
 
 # What export puts before the names of the model's weights.
@@ -97,7 +97,7 @@ def _capture(
         kwargs = {name: replace_tensors(x, remaining) for name, x in invocation.kwargs.items()}
         assignments = Assignments(invocation.module)
         autograd_check = UnrecordedAutogradCheck() if sources else contextlib.nullcontext()
-        with recording_lines(), GradientStopRecorder(), autograd_check, _trusting_causal_hints():
+        with recording_lines(), GradientStopRecorder(), autograd_check, substituting_calls():
             result = FlatResult(invocation.model(*args, **kwargs))
         if sources:
             check_autograd_graph(_loss_of(result))
@@ -123,15 +123,6 @@ def _capture(
         raise
     except Exception as error:
         raise Error(_explain(error, invocation)) from error
-
-
-def _trusting_causal_hints() -> contextlib.AbstractContextManager[object]:
-    """Keeps `nn.Transformer` from reading a mask's values, which only picks a faster kernel."""
-    return mock.patch.object(
-        nn.modules.transformer,
-        "_detect_is_causal_mask",
-        lambda mask, is_causal=None, size=None: is_causal is True,
-    )
 
 
 def _explain(error: Exception, invocation: Invocation) -> str:

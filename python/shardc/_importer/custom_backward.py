@@ -93,6 +93,8 @@ class UnrecordedAutogradCheck(TorchFunctionMode):
     ) -> Any:
         if func in (Tensor.register_hook, Tensor.register_post_accumulate_grad_hook):
             raise Error(f"{current_line()}: a program cannot run a backward hook")
+        if func in (Tensor.backward, torch.autograd.backward):
+            raise Error(f"{current_line()}: with grad, the model cannot call backward itself")
         # PyTorch's own, as of `checkpoint` and `save_on_cpu`, give back what they were given.
         for hook in torch._C._autograd._top_saved_tensors_default_hooks(True) or ():
             if not str(getattr(hook, "__module__", None)).startswith("torch."):

@@ -140,7 +140,14 @@ def _storages_in(value: object) -> set[StorageWeakRef]:
     floats = (
         x for x in pytree.tree_leaves(value) if isinstance(x, Tensor) and x.is_floating_point()
     )
-    return {StorageWeakRef(x.untyped_storage()) for x in floats}
+    return {StorageWeakRef(_unwrapped(x).untyped_storage()) for x in floats}
+
+
+def _unwrapped(x: Tensor) -> Tensor:
+    """Inside `vmap` and its kin, a tensor has no storage of its own."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(x):
+        x = torch._C._functorch.get_unwrapped(x)
+    return x
 
 
 def _viewed_operands(node: fx.Node) -> list[fx.Node]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from shardc._errors import Unsupported
 from shardc._importer.decompositions.order_statistics import searchsorted
 from shardc._importer.decompositions.registry import constant, decomposes, fail_if, widened
 from shardc._importer.registry import aten
@@ -64,6 +65,8 @@ def randperm(count: int, *, dtype: torch.dtype | None, device: torch.device) -> 
 
 @decomposes(aten.multinomial.default)
 def multinomial(weights: Tensor, count: int, replacement: bool) -> Tensor:
+    if count <= 0 or not weights.is_floating_point():
+        raise Unsupported("it needs floating-point weights, and a positive count")
     weights = constant(weights).double()
     if replacement and count > 1:
         bounds = weights.cumsum(-1)

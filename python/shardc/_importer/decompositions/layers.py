@@ -27,11 +27,22 @@ def addbmm(bias: Tensor, x: Tensor, y: Tensor, beta: float, alpha: float) -> Ten
     return bias.addmm(x.transpose(0, 1).flatten(1), y.flatten(0, 1), beta=beta, alpha=alpha)
 
 
-@decomposes(aten.bilinear.default)
-def bilinear(x: Tensor, y: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+@decomposes(aten._trilinear.default)
+def bilinear(
+    x: Tensor,
+    weight: Tensor,
+    y: Tensor,
+    *,
+    expand1: list[int],
+    expand2: list[int],
+    expand3: list[int],
+    sumdim: list[int],
+) -> Tensor:
+    if [expand1, expand2, expand3, sumdim] != [[1, 3], [0], [1, 2], [2, 3]]:
+        raise Unsupported("it is not what `bilinear` makes")
     by_x = widened(x) @ widened(weight).transpose(0, 1).flatten(1)
-    product: Tensor = (by_x.unflatten(-1, weight.shape[::2]) * widened(y).unsqueeze(-2)).sum(-1)
-    return (product if bias is None else product + bias).to(x.dtype)
+    by_x = by_x.view(x.shape[0], weight.shape[0], weight.shape[2])
+    return (by_x * widened(y)[:, None]).sum(-1).to(x.dtype)
 
 
 @decomposes(aten._grouped_mm.default)
@@ -47,7 +58,7 @@ def grouped_mm(x: Tensor, weights: Tensor, ends: Tensor | None) -> Tensor:
 @decomposes(aten._pdist_forward.default)
 def pdist(x: Tensor, order: float) -> Tensor:
     first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)
-    return torch.norm(x.index_select(0, first) - x.index_select(0, second), order, dim=1)  # type: ignore[no-any-return]
+    return aten._cdist_forward(x, x, order, None)[first, second]  # type: ignore[no-any-return]
 
 
 @decomposes(aten._safe_softmax.default)
@@ -69,7 +80,7 @@ def logcumsumexp(x: Tensor, dim: int) -> Tensor:
         offset, is_nothing = torch.where(larger.isinf(), 0, larger), larger == -math.inf
         both = torch.where(is_nothing, 1, (total - offset).exp() + (earlier - offset).exp())
         total = torch.where(is_nothing, larger, both.log() + offset)
-    return total.transpose(dim, -1).to(x.dtype).contiguous()
+    return total.transpose(dim, -1).to(x.dtype)
 
 
 @decomposes(aten.embedding_renorm.default)

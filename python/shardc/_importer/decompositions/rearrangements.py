@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 
 from shardc._errors import Unsupported
 from shardc._importer.decompositions.order_statistics import searchsorted
-from shardc._importer.decompositions.registry import DECOMPOSITIONS, decomposes, fail_if
+from shardc._importer.decompositions.registry import decomposes, fail_if
 from shardc._importer.registry import aten
 
 
@@ -75,7 +75,7 @@ def _register_triangle(op: OpOverload, is_upper: bool) -> None:
         mask, count = (
             (mask.triu(offset), mask.numel() - left) if is_upper else (mask.tril(offset), left)
         )
-        indices = nonzero_static(mask, count, 0).T.contiguous()
+        indices = nonzero_static(mask, count, 0).T
         return indices.to(dtype if isinstance(dtype, torch.dtype) else torch.int64)
 
 
@@ -104,21 +104,10 @@ def _addresses(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: An
 
 @decomposes(aten.as_strided.default, aten.as_strided_copy.default)
 def as_strided(x: Tensor, size: Sequence[int], stride: Sequence[int], offset: Any) -> Tensor:
-    read = x.permute(_memory_order(x)).take(_addresses(x, size, stride, offset))
-    # A later `as_strided` must find the strides that were asked for.
-    return aten.copy.default(x.new_empty_strided(size, stride), read)  # type: ignore[no-any-return]
+    return x.permute(_memory_order(x)).take(_addresses(x, size, stride, offset))
 
 
-def _register_copy(name: str, overload: str = "default") -> None:
-    view = getattr(getattr(aten, name), overload)
-
-    def copy(*args: Any, **kwargs: Any) -> Any:
-        viewed = view(*args, **kwargs)
-        return viewed.contiguous() if isinstance(viewed, Tensor) else viewed
-
-    DECOMPOSITIONS[getattr(getattr(aten, f"{name}_copy"), overload)] = copy
-
-
-for _view in ("narrow", "permute", "unfold"):
-    _register_copy(_view)
-_register_copy("unbind", "int")
+decomposes(aten.narrow_copy.default)(lambda x, dim, start, length: x.narrow(dim, start, length))
+decomposes(aten.permute_copy.default)(lambda x, dims: x.permute(dims))
+decomposes(aten.unfold_copy.default)(lambda x, dim, size, step: x.unfold(dim, size, step))
+decomposes(aten.unbind_copy.int)(lambda x, dim: x.unbind(dim))

@@ -15,11 +15,12 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from shardc._errors import Unsupported
 from shardc._importer.own_ops import FAIL_IF, STOP_GRADIENT
-from shardc._importer.registry import ArgumentBinder
+from shardc._importer.registry import ArgumentBinder, aten
 from shardc._mlir.types import math_dtype
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -41,11 +42,30 @@ def _adapt(op: OpOverload, function: Callable[..., Any]) -> Callable[..., Any]:
     def decompose(*args: Any, **kwargs: Any) -> Any:
         try:
             positional, keywords = binder.bind(args, kwargs)
-            return function(*positional, **keywords)
+            results = function(*positional, **keywords)
         except Unsupported:
             return NotImplemented
+        with disable_proxy_modes_tracing():
+            originals = op(*args, **kwargs)
+        if isinstance(results, Tensor):
+            return _laid_out_like(originals, results)
+        return tuple(map(_laid_out_like, originals, results))
 
     return decompose
+
+
+def _laid_out_like(original: Tensor, x: Tensor) -> Tensor:
+    """Later views were traced for the strides of the op's own result."""
+    if x.ndim != original.ndim or not all(map(_are_same, x.shape, original.shape)):
+        return x
+    dims = zip(x.shape, x.stride(), original.stride(), strict=True)
+    if all(_are_same(size, 1) or _are_same(ours, theirs) for size, ours, theirs in dims):
+        return x
+    return aten.copy(x.new_empty_strided(x.shape, original.stride()), x)  # type: ignore[no-any-return]
+
+
+def _are_same(a: int, b: int) -> bool:
+    return statically_known_true(a == b)
 
 
 def constant(x: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ def rand(call: Call, size_or_like: object, *, dtype: object) -> Value:
 
 @converts(aten.uniform.default)
 def uniform(call: Call, like: Value, low: float, high: float) -> Value:
+    if low > high:
+        raise Unsupported(f"its range from {low} to {high} is empty")
     return arith.add(arith.mul(rand(call, like, dtype=None), high - low), low)
 
 

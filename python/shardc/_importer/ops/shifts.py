@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from torch.utils._sympy import functions
 
+from shardc._errors import Unsupported
 from shardc._importer.call import Call, Scalar, wrap_dim
 from shardc._importer.ops.windows import Windows, only_tap, spread
 from shardc._importer.registry import aten, converts
@@ -98,3 +99,11 @@ def unfold(call: Call, x: Value, dim: int, size: int, step: int) -> Value:
     dim = wrap_dim(dim, x)
     read = Windows.of_kernel(call, call.result.shape[dim], size, step, 0).read(x, dim)
     return nn.transpose(read, [*range(dim), *range(dim + 1, read.rank), dim])
+
+
+@converts(aten.unfold_backward.default)
+def write_through_unfold(
+    call: Call, x: Value, shape: object, dim: int, size: int, step: int
+) -> Value:
+    # Export spells such a write as this op, which zeroes the gaps and adds up the overlaps.
+    raise Unsupported("writing to the result of unfold is not supported")

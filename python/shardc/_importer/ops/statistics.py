@@ -71,7 +71,18 @@ def cdist(call: Call, x: Value, y: Value, order: float, compute_mode: int | None
     x = nn.reshape(widen(x), [*x.shape[:-1], 1, x.shape[-1]])
     y = nn.reshape(widen(y), [*y.shape[:-2], 1, *y.shape[-2:]])
     difference = arith.sub(nn.broadcast(x, pairs), nn.broadcast(y, pairs))
-    return _norm(difference, order, [len(pairs) - 1])
+    last = len(pairs) - 1
+    if order != math.inf:
+        return _norm(difference, order, [last])
+    # Unlike in a norm, each of the largest differences gets all of the gradient.
+    sizes, largest = (
+        arith.apply("math.absf", difference),
+        _norm(nn.detach(difference), order, [last]),
+    )
+    zeros = arith.sub(sizes, nn.detach(sizes))
+    is_largest = arith.compare("eq", sizes, nn.broadcast(largest, pairs, range(last)))
+    counts = arith.bit_and(is_largest, arith.compare("eq", zeros, 0))
+    return arith.add(largest, nn.reduce("sum", arith.select(counts, zeros, 0), [last]))
 
 
 def _norm(x: Value, order: float, dims: Sequence[int]) -> Value:
