@@ -7,6 +7,11 @@ endif()
 add_subdirectory(Runtime)
 
 if(SHARDC_BUILD_COMPILER)
+  # Where pytest looks for it.
+  file(REMOVE ${CMAKE_CURRENT_BINARY_DIR}/ptxas)
+  if(SHARDC_CUDA)
+    file(CREATE_LINK ${CUDA_PTXAS} ${CMAKE_CURRENT_BINARY_DIR}/ptxas SYMBOLIC)
+  endif()
   configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
   shardc_executable(CompilerTests Dialect/SPMD/LayoutTest.cpp Support/SizeTest.cpp
     LINK ShardcLayout GTest::gtest_main)

@@ -2,17 +2,29 @@ shardc_tablegen(Codegen/Passes.td Passes.h.inc "-gen-pass-decls -name Codegen")
 
 shardc_library(ShardcCodegenPasses
   Access.cpp
+  Accumulator.cpp
   CheckInput.cpp
-  CPU/Accumulator.cpp
   CPU/ExpandMath.cpp
   CPU/HalvesAsBits.cpp
   CPU/LoopNest.cpp
   CPU/LowerToLoops.cpp
   ElementEmitter.cpp
   Fuse.cpp
+  FuseEpilogues.cpp
+  GPU/Columns.cpp
+  GPU/GridBuilder.cpp
+  GPU/LowerToThreads.cpp
+  GPU/RowCache.cpp
+  GPU/RowPlan.cpp
+  GPU/Rows.cpp
+  GPU/Scatter.cpp
+  GPU/Team.cpp
+  GPU/Transposition.cpp
   Index.cpp
   KernelBuilder.cpp
+  LaneSet.cpp
   LowerContractions.cpp
+  LowerKernels.cpp
   MatmulPlan.cpp
   OutlineKernels.cpp
   Pipelines.cpp
@@ -35,6 +47,12 @@ shardc_library(ShardcCompiler
   CPU/Target.cpp
   Diagnostics.cpp
   ExpressionTable.cpp
+  GPU/Target.cpp
   ProgramFile.cpp
+  Target.cpp
   LINK ShardcCodegenPasses ShardcFormat ShardcNNTransforms ShardcRegistration
        ShardcSPMDTransforms lldELF)
+if(SHARDC_CUDA)
+  set_property(SOURCE GPU/Target.cpp
+    PROPERTY COMPILE_DEFINITIONS SHARDC_LIBDEVICE="${CUDA_LIBDEVICE}")
+endif()

@@ -2,10 +2,9 @@
 
 #include "shardc/Codegen/Compiler.h"
 
-#include "CPU/Link.h"
-#include "CPU/Target.h"
 #include "Diagnostics.h"
 #include "ProgramFile.h"
+#include "Target.h"
 
 #include "shardc/Codegen/Passes.h"
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
@@ -15,7 +14,9 @@
 
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassManager.h"
+#include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
+#include "llvm/IR/Module.h"
 #include "llvm/Support/SourceMgr.h"
 
 using namespace shardc;
@@ -29,14 +30,16 @@ static FailureOr<T> report(llvm::Expected<T> result, Location loc) {
   return std::move(*result);
 }
 
-static FailureOr<CPUTarget> findTarget(const CompileOptions &options,
-                                       Location nowhere) {
+static llvm::Expected<std::unique_ptr<Target>>
+findTarget(const CompileOptions &options) {
   if (options.target == "cpu")
-    return report(CPUTarget::get(options.cpu), nowhere);
-  if (options.target == "cuda")
-    return emitError(nowhere, "the target 'cuda' is not in this build");
-  return emitError(nowhere) << "unknown target '" << options.target
-                            << "'; expected 'cpu' or 'cuda'";
+    return createCPUTarget(options.cpu);
+  if (options.target != "cuda")
+    return llvm::createStringError("unknown target '" + options.target +
+                                   "'; expected 'cpu' or 'cuda'");
+  if (!options.cpu.empty())
+    return llvm::createStringError("--cpu does not go with the target 'cuda'");
+  return createCUDATarget();
 }
 
 static OwningOpRef<ModuleOp> parse(llvm::MemoryBufferRef input,
@@ -65,30 +68,33 @@ static std::string printWithLocations(ModuleOp module) {
   return text;
 }
 
-static LogicalResult runPasses(ModuleOp module, const CPUTarget &target,
+static LogicalResult runPasses(ModuleOp module, const Target &target,
                                spmd::Trace trace) {
   PassManager pm(module.getContext());
   spmd::buildPartitionPipeline(pm, trace);
   pm.addPass(nn::createDecomposePass());
   pm.addPass(createCanonicalizerPass());
   pm.addPass(createCSEPass());
-  buildKernelPipeline(pm);
-  buildCPUPipeline(pm, target.hasNativeF16());
+  target.buildPipeline(pm);
   return pm.run(module);
 }
 
-static llvm::Expected<std::string>
-emitProgram(ModuleOp module, const CPUTarget &target, StringRef source) {
-  TargetCode code{"cpu", target.getArchitecture(), target.getFeatures(), ""};
-  ModuleOp kernels = exec::getKernelModule(module);
-  if (!kernels.getBody()->empty()) {
-    std::string object;
+static llvm::Expected<std::string> emit(ModuleOp module, const Target &target,
+                                        Target::Output output,
+                                        StringRef source) {
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> kernels = translateModuleToLLVMIR(
+      module.lookupSymbol(exec::kKernelModuleName), context, "kernels");
+  if (!kernels)
+    return llvm::createStringError("cannot translate the kernels to LLVM IR");
+  if (output != Target::Output::Program)
+    return target.compile(*kernels, output);
+
+  TargetCode code = target.describe();
+  if (!kernels->empty())
     if (llvm::Error error =
-            target.compile(kernels, CPUTarget::Output::Object).moveInto(object))
+            target.compile(*kernels, output).moveInto(code.code))
       return error;
-    if (llvm::Error error = linkSharedObject(object).moveInto(code.code))
-      return error;
-  }
   return writeProgramFile(module, code, source);
 }
 
@@ -105,22 +111,15 @@ std::optional<std::string> codegen::compile(llvm::MemoryBufferRef input,
   });
 
   Location nowhere = UnknownLoc::get(&context);
-  FailureOr<CPUTarget> target = findTarget(options, nowhere);
+  FailureOr<std::unique_ptr<Target>> target =
+      report(findTarget(options), nowhere);
   if (failed(target))
     return std::nullopt;
   OwningOpRef<ModuleOp> module = parse(input, context);
   if (!module)
     return std::nullopt;
   std::string source = printWithLocations(*module);
-  if (failed(runPasses(*module, *target, options.trace)))
+  if (failed(runPasses(*module, **target, options.trace)))
     return std::nullopt;
-
-  using enum CompileOptions::Output;
-  if (options.output == Program)
-    return report(emitProgram(*module, *target, source), nowhere);
-  return report(target->compile(exec::getKernelModule(*module),
-                                options.output == Assembly
-                                    ? CPUTarget::Output::Assembly
-                                    : CPUTarget::Output::LLVMIR),
-                nowhere);
+  return report(emit(*module, **target, options.output, source), nowhere);
 }

@@ -4,7 +4,7 @@
 #define SHARDC_LIB_CODEGEN_ELEMENTEMITTER_H
 
 #include "Access.h"
-#include "KernelBuilder.h"
+#include "LaneSet.h"
 
 namespace shardc::codegen {
 
@@ -18,29 +18,47 @@ struct Element {
 /// knows nothing of loops or threads, and is right for any position: what it
 /// cannot simplify it divides, or branches on.
 ///
-/// It builds each element once, so an emitter serves a single block.
+/// It builds each element once, so an emitter serves a single block. With
+/// several lanes it builds the elements of all, and what they share only once.
 class ElementEmitter {
 public:
-  explicit ElementEmitter(KernelBuilder &builder) : builder(builder) {}
+  explicit ElementEmitter(KernelBuilder &builder, unsigned numLanes = 1)
+      : lanes(builder, numLanes), builder(builder) {}
 
-  /// The element, in its register type. It must exist.
-  Value emit(Value tensor, const Index &position);
+  /// The element, in its register type. It must exist, and be the same for all
+  /// lanes.
+  Value emit(Value tensor, const Index &position) {
+    return emitOnce(tensor, position).front();
+  }
+  /// The element of each lane.
+  Lanes emitLanes(Value tensor, const Index &position) {
+    return lanes.spread(emitOnce(tensor, position));
+  }
+  /// Hands over elements that are at hand, so that they are not built again.
+  void provide(Value tensor, const Index &position, Lanes elements) {
+    emitted[tensor].emplace_back(position, std::move(elements));
+  }
+
+  LaneSet lanes;
 
 private:
-  using BranchBuilder = function_ref<Value(ElementEmitter &)>;
+  using BranchBuilder = function_ref<Lanes(ElementEmitter &)>;
 
-  Value compute(Operation *op, const Index &position);
-  Value emitOperand(OpOperand &use, const Index &position);
-  Value emitConcat(nn::ConcatOp op, const Index &position,
-                   const Index &coordinate,
-                   ArrayRef<ConcatSource::Piece> pieces);
-  Value emitGather(nn::GatherOp op, const Index &position);
-  Value emitIf(Value condition, Type type, BranchBuilder ifTrue,
-               BranchBuilder ifFalse);
-  Value emitZero(Type tensorType);
+  Lanes emitOnce(Value tensor, const Index &position);
+  Lanes compute(Operation *op, const Index &position);
+  Lanes emitOperand(OpOperand &use, const Index &position);
+  Lanes emitConcat(nn::ConcatOp op, const Index &position);
+  Lanes searchConcat(nn::ConcatOp op, const Index &position,
+                     const Index &coordinate,
+                     ArrayRef<ConcatSource::Piece> pieces);
+  Lanes emitGather(nn::GatherOp op, const Index &position);
+  Lanes gatherAt(nn::GatherOp op, const Index &position, ValueRange indices);
+  Lanes emitIf(Value condition, Type type, const Index &position,
+               BranchBuilder ifTrue, BranchBuilder ifFalse);
+  Lanes emitZero(Type tensorType);
 
   KernelBuilder &builder;
-  DenseMap<Value, SmallVector<std::pair<Index, Value>, 1>> emitted;
+  DenseMap<Value, SmallVector<std::pair<Index, Lanes>, 1>> emitted;
 };
 
 /// What the indices of a gather or scatter add to a position in its input.

@@ -121,7 +121,6 @@ std::optional<Index> IndexSpace::divideWithoutCarry(const Index &dividend,
   return std::nullopt;
 }
 
-/// The caller knows that the quotient is in [0, extent).
 Index IndexSpace::floorDiv(const Index &dividend, const Size &divisor,
                            const Size &extent) {
   if (extent == 1)

@@ -80,10 +80,17 @@ public:
   /// The coordinates of the element at `position`, which must exist.
   Coordinates delinearize(const Index &position, ArrayRef<Size> shape);
 
+  /// The caller knows that the quotient is in [0, extent).
+  Index floorDiv(const Index &dividend, const Size &divisor,
+                 const Size &extent);
+
   /// Whether that is provably so.
   bool isNonNegative(const Index &index) const;
   bool isBelow(const Index &index, const Size &bound) const {
     return isNonNegative(Index(bound - 1) - index);
+  }
+  int64_t getLowerBound(const Size &size) const {
+    return size.getBounds(ranges).min;
   }
   int64_t getUpperBound(const Size &size) const {
     return size.getBounds(ranges).max;
@@ -105,8 +112,6 @@ private:
   std::optional<Size> getMinimum(const Index &index) const;
   std::optional<Index> divideWithoutCarry(const Index &dividend,
                                           const Size &divisor) const;
-  Index floorDiv(const Index &dividend, const Size &divisor,
-                 const Size &extent);
   Variable addQuotient(const Quotient &quotient, const Size &extent);
 
   const SymbolRanges &ranges;

@@ -4,8 +4,6 @@
 #include "Access.h"
 #include "ScalarOps.h"
 
-#include "shardc/Dialect/Exec/IR/ExecOps.h"
-
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -13,9 +11,10 @@
 using namespace shardc;
 using namespace shardc::codegen;
 
-KernelBuilder::KernelBuilder(func::FuncOp kernel, const SymbolRanges &ranges)
+KernelBuilder::KernelBuilder(func::FuncOp kernel, const SymbolRanges &ranges,
+                             Type positionType)
     : ImplicitLocOpBuilder(kernel.getLoc(), kernel), space(ranges),
-      ranges(ranges) {
+      positionType(positionType), ranges(ranges) {
   function =
       func::FuncOp::create(*this, kernel.getName(), getFunctionType({}, {}));
   setInsertionPointToEnd(function.addEntryBlock());
@@ -30,14 +29,14 @@ KernelBuilder::KernelBuilder(func::FuncOp kernel, const SymbolRanges &ranges)
       results.back() = stored[kernel.getArgument(*tied)];
   }
   for (auto check : kernel.getOps<nn::CheckIndexOp>()) {
-    Storage holds = addScratch(1, getI1Type());
+    Storage holds = addRegisters(1, getI1Type());
     store(buildScalar(*this, getBoolAttr(true)), holds, {});
     checks[check] = {function.front().addArgument(getIndexType(), getLoc()),
                      holds};
   }
 }
 
-func::FuncOp KernelBuilder::finish() {
+KernelNeeds KernelBuilder::finish() {
   // Loops only note their failures, since a store would need a branch.
   for (const Check &check : llvm::make_second_range(checks)) {
     Value earlier = load(status, {});
@@ -59,14 +58,14 @@ func::FuncOp KernelBuilder::finish() {
             ? getDictionaryAttr(getNamedAttr("llvm.noalias", getUnitAttr()))
             : getDictionaryAttr({}));
   function.setAllArgAttrs(attributes);
-  return function;
+  return needs;
 }
 
 //===----------------------------------------------------------------------===//
 // Memory
 //===----------------------------------------------------------------------===//
 
-static Type getMemoryType(Type elementType) {
+Type KernelBuilder::getMemoryType(Type elementType) {
   return elementType.isInteger(1)
              ? IntegerType::get(elementType.getContext(), 8)
              : elementType;
@@ -80,15 +79,21 @@ Storage KernelBuilder::addBuffer(Type tensorType) {
   return {function.front().addArgument(type, getLoc()), elementType, {}};
 }
 
-Storage KernelBuilder::addScratch(const Size &count, Type elementType) {
-  if (count != 1)
-    return addBuffer(
-        scratchTypes.emplace_back(nn::getTensorType(count, elementType)));
-  // LLVM keeps such a variable in a register.
+Storage KernelBuilder::addScratchBuffer(Type tensorType) {
+  needs.scratchTypes.push_back(tensorType);
+  return addBuffer(tensorType);
+}
+
+Storage KernelBuilder::addRegisters(int64_t count, Type elementType) {
   InsertionGuard guard(*this);
   setInsertionPointToStart(&function.front());
-  auto type = MemRefType::get(1, elementType);
+  auto type = MemRefType::get(count, elementType);
   return {memref::AllocaOp::create(*this, type), elementType, {}};
+}
+
+Storage KernelBuilder::addScratch(const Size &count, Type elementType) {
+  return count == 1 ? addRegisters(1, elementType)
+                    : addScratchBuffer(nn::getTensorType(count, elementType));
 }
 
 const Storage *KernelBuilder::findStorage(Value tensor) const {
@@ -97,38 +102,78 @@ const Storage *KernelBuilder::findStorage(Value tensor) const {
 }
 
 Value KernelBuilder::load(const Storage &storage, const Index &position) {
-  Value value = memref::LoadOp::create(*this, storage.memref,
-                                       buildIndex(position - storage.origin));
+  Value offset = buildOffset(storage, position);
+  return convertLoaded(memref::LoadOp::create(*this, storage.memref, offset),
+                       storage);
+}
+
+void KernelBuilder::store(Value value, const Storage &storage,
+                          const Index &position) {
+  value = convertToStore(value, storage);
+  memref::StoreOp::create(*this, value, storage.memref,
+                          buildOffset(storage, position));
+}
+
+Value KernelBuilder::buildOffset(const Storage &storage,
+                                 const Index &position) {
+  if (storage.holdsOneElement())
+    return buildSize(0, getIndexType());
+  return convertInteger(buildIndex(position - storage.origin), getIndexType());
+}
+
+Value KernelBuilder::convertLoaded(Value value, const Storage &storage) {
   if (value.getType() == storage.elementType)
     return convertFloat(*this, value, getRegisterType(storage.elementType));
   return arith::CmpIOp::create(*this, arith::CmpIPredicate::ne, value,
                                buildScalar(*this, getI8IntegerAttr(0)));
 }
 
-void KernelBuilder::store(Value value, const Storage &storage,
-                          const Index &position) {
+Value KernelBuilder::convertToStore(Value value, const Storage &storage) {
   value = convertFloat(*this, value, storage.elementType);
   Type memoryType = getElementTypeOrSelf(storage.memref);
   if (memoryType != storage.elementType)
     value = arith::ExtUIOp::create(*this, memoryType, value);
-  memref::StoreOp::create(*this, value, storage.memref,
-                          buildIndex(position - storage.origin));
+  return value;
 }
 
 //===----------------------------------------------------------------------===//
 // Integers
 //===----------------------------------------------------------------------===//
 
+Value KernelBuilder::convertInteger(Value value, Type type) {
+  Type from = value.getType();
+  if (from == type)
+    return value;
+  if (from.isIndex() || type.isIndex())
+    return createOrFold<arith::IndexCastOp>(type, value);
+  if (from.getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth())
+    return createOrFold<arith::ExtSIOp>(type, value);
+  return createOrFold<arith::TruncIOp>(type, value);
+}
+
+Index KernelBuilder::addIndex(Value value, const Size &extent) {
+  Variable variable = space.addVariable(extent);
+  bind(variable, convertInteger(value, positionType));
+  return variable;
+}
+
 Value KernelBuilder::buildSize(const Size &size) {
+  return buildSize(size, positionType);
+}
+
+Value KernelBuilder::buildSize(const Size &size, Type type) {
+  // A stride may wrap around, as long as the position that it leads to fits.
   if (std::optional<int64_t> constant = size.getConstant())
-    return arith::ConstantIndexOp::create(*this, *constant);
+    return arith::ConstantOp::create(
+        *this, getIntegerAttr(type, type.isInteger(32) ? int32_t(*constant)
+                                                       : *constant));
   Attribute key = getAttr<nn::SizeAttr>(size);
   Value &argument = sizeArguments[key];
   if (!argument) {
     argument = function.front().addArgument(getIndexType(), getLoc());
-    sizes.push_back(key);
+    needs.sizes.push_back(key);
   }
-  return argument;
+  return convertInteger(argument, type);
 }
 
 Value KernelBuilder::buildIndex(const Index &index) {
@@ -155,10 +200,15 @@ Value KernelBuilder::buildIndex(const Index &index,
   return sum ? sum : buildSize(0);
 }
 
+Value KernelBuilder::buildInteger(const Index &index) {
+  if (index.getTerms().empty())
+    return buildSize(index.getOffset(), getI64Type());
+  return convertInteger(buildIndex(index), getI64Type());
+}
+
 Value KernelBuilder::buildIsBelow(Value index, const Size &bound) {
-  Value limit = createOrFold<arith::IndexCastOp>(
-      getI64Type(),
-      buildSize(space.isNonNegative(bound) ? bound : Size::max(bound, 0)));
+  Value limit =
+      buildInteger(space.isNonNegative(bound) ? bound : Size::max(bound, 0));
   return arith::CmpIOp::create(*this, arith::CmpIPredicate::ult, index, limit);
 }
 

@@ -5,7 +5,7 @@
 
 #include "Index.h"
 
-#include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/Exec/IR/ExecOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/MapVector.h"
@@ -14,9 +14,21 @@ namespace shardc::codegen {
 
 /// Memory that holds a tensor's elements from position `origin` on.
 struct Storage {
+  /// If so, there is just one position that can be asked for.
+  bool holdsOneElement() const {
+    return cast<MemRefType>(memref.getType()).getNumElements() == 1;
+  }
+
   Value memref;
   Type elementType;
   Index origin;
+};
+
+/// What a kernel on buffers needs of its launches.
+struct KernelNeeds {
+  SmallVector<Attribute> sizes;
+  SmallVector<Type> scratchTypes;
+  exec::GridAttr grid;
 };
 
 /// Builds the function that takes the place of a kernel on tensors, and keeps
@@ -27,15 +39,19 @@ struct Storage {
 /// their largest size. The indices are its failure codes and then its sizes.
 class KernelBuilder : public ImplicitLocOpBuilder {
 public:
-  /// Starts the function, just before `kernel`.
-  KernelBuilder(func::FuncOp kernel, const SymbolRanges &ranges);
-  /// Ends the function.
-  func::FuncOp finish();
-
-  ArrayRef<Attribute> getSizes() const { return sizes; }
-  ArrayRef<Type> getScratchTypes() const { return scratchTypes; }
+  /// Starts the function, just before `kernel`. It computes positions in
+  /// `positionType`, which is `index` or an integer that holds them all.
+  KernelBuilder(func::FuncOp kernel, const SymbolRanges &ranges,
+                Type positionType);
+  /// Ends the function, as one that a single thread runs.
+  KernelNeeds finish();
 
   const Storage &getResult(unsigned number) const { return results[number]; }
+  /// Memory that the launch provides, and that all threads share.
+  Storage addScratchBuffer(Type tensorType);
+  /// Memory that LLVM keeps in registers, if all positions in it are constant.
+  Storage addRegisters(int64_t count, Type elementType);
+  /// A register for one element, and a buffer for more.
   Storage addScratch(const Size &count, Type elementType);
 
   /// Says that from now on `tensor` can be loaded, as the arguments can.
@@ -47,38 +63,53 @@ public:
   /// Both deal in register types, but `store` also takes any other float.
   Value load(const Storage &storage, const Index &position);
   void store(Value value, const Storage &storage, const Index &position);
+  /// The parts of those two, for other kinds of access.
+  Value buildOffset(const Storage &storage, const Index &position);
+  Value convertLoaded(Value value, const Storage &storage);
+  Value convertToStore(Value value, const Storage &storage);
 
+  /// A new variable for an integer of any type that is in [0, extent).
+  Index addIndex(Value value, const Size &extent);
   void bind(Variable variable, Value value) { bindings[variable] = value; }
-  /// These build values of type `index`.
+  /// These build values of the position type.
   Value buildSize(const Size &size);
   Value buildIndex(const Index &index);
+  /// Builds an `i64`. A plain size need not fit the position type.
+  Value buildInteger(const Index &index);
   /// Whether the `i64` value `index` is in [0, bound).
   Value buildIsBelow(Value index, const Size &bound);
+  /// Converts between `index` and signed integers of any width.
+  Value convertInteger(Value value, Type type);
 
   /// Makes the kernel report the failure of `check`, unless `holds`.
   void require(nn::CheckIndexOp check, Value holds);
 
   IndexSpace space;
 
-private:
+protected:
   struct Check {
     Value code;
     Storage holds;
   };
 
+  static Type getMemoryType(Type elementType);
+
+  Type positionType;
+  func::FuncOp function;
+  Storage status;
+  llvm::MapVector<Operation *, Check> checks;
+  KernelNeeds needs;
+
+private:
   Storage addBuffer(Type tensorType);
+  Value buildSize(const Size &size, Type type);
   Value buildIndex(const Index &index, DenseMap<Variable, Value> &quotients);
 
   const SymbolRanges &ranges;
-  func::FuncOp function;
-  Storage status;
   SmallVector<Storage> results;
   DenseMap<Value, Storage> stored;
   DenseMap<Variable, Value> bindings;
-  llvm::MapVector<Operation *, Check> checks;
-  SmallVector<Attribute> sizes;
   DenseMap<Attribute, Value> sizeArguments;
-  SmallVector<Type> scratchTypes;
 };
 
 } // namespace shardc::codegen

@@ -102,10 +102,12 @@ static void lowerToProducts(nn::ContractOp op, const LoopSpace &loops) {
   op.replaceAllUsesWith(builder.convert(sums, getElementTypeOrSelf(op)));
 }
 
-static void lowerToMatmul(nn::ContractOp op, const MatmulPlan &plan) {
+static void lowerToMatmul(nn::ContractOp op, const MatmulPlan &plan,
+                          bool widens) {
   nn::TensorBuilder builder(op.getLoc(), op);
   auto prepare = [&](const MatmulTensor &operand) {
-    return builder.widen(transpose(builder, operand.base, operand.copyDims));
+    Value tensor = transpose(builder, operand.base, operand.copyDims);
+    return widens ? builder.widen(tensor) : tensor;
   };
   Value lhs = prepare(plan.operands[0]), rhs = prepare(plan.operands[1]);
 
@@ -115,7 +117,8 @@ static void lowerToMatmul(nn::ContractOp op, const MatmulPlan &plan) {
     applyPermutationToVector(shape, copyDims);
   Value result = exec::MatmulOp::create(
       builder, nn::getTensorType(shape, getElementTypeOrSelf(lhs)), lhs, rhs,
-      plan.operands[0].view, plan.operands[1].view, view);
+      plan.operands[0].view, plan.operands[1].view, view, /*bias=*/nullptr,
+      /*activation=*/nullptr);
   result = transpose(builder, result, invertPermutationVector(copyDims));
   replaced.replaceAllUsesWith(
       builder.convert(result, getElementTypeOrSelf(op)));
@@ -124,6 +127,8 @@ static void lowerToMatmul(nn::ContractOp op, const MatmulPlan &plan) {
 namespace {
 struct LowerContractionsPass
     : codegen::impl::LowerContractionsPassBase<LowerContractionsPass> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     SymbolRanges ranges = nn::getSymbolRanges(function);
@@ -136,11 +141,12 @@ struct LowerContractionsPass
         lowerToProducts(op, loops);
         continue;
       }
-      MatmulPlan plan = planMatmul(op, ranges);
+      bool widens = !takesHalves && nn::getElementBytes(op.getType()) == 2;
+      MatmulPlan plan = planMatmul(op, ranges, widens);
       for (const MatmulTensor &tensor :
            {plan.operands[0], plan.operands[1], plan.result})
         numCopies += !tensor.copyDims.empty();
-      lowerToMatmul(op, plan);
+      lowerToMatmul(op, plan, widens);
     }
 
     IRRewriter rewriter(function);

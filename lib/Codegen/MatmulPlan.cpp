@@ -12,8 +12,6 @@
 
 #include "shardc/Dialect/NN/IR/Subscripts.h"
 
-#include "mlir/IR/TypeUtilities.h"
-
 #include <map>
 
 using namespace shardc;
@@ -38,8 +36,9 @@ using Attempt = std::array<MatmulTensor, 3>;
 
 class Planner {
 public:
-  Planner(nn::ContractOp op, const SymbolRanges &ranges)
-      : op(op), space(ranges), tensors{op.getLhs(), op.getRhs(), op} {
+  Planner(nn::ContractOp op, const SymbolRanges &ranges, bool widens)
+      : op(op), widens(widens), space(ranges),
+        tensors{op.getLhs(), op.getRhs(), op} {
     nn::Subscripts subscripts(op.getSubscripts());
     letters = {subscripts.operands[0], subscripts.operands[1],
                subscripts.result};
@@ -61,6 +60,7 @@ private:
   std::optional<MatmulPlan> pickMatrices(Attempt attempt, StridedNest nest);
 
   nn::ContractOp op;
+  bool widens;
   IndexSpace space;
   std::array<Value, 3> tensors;
   std::array<StringRef, 3> letters;
@@ -68,8 +68,9 @@ private:
 };
 } // namespace
 
-MatmulPlan codegen::planMatmul(nn::ContractOp op, const SymbolRanges &ranges) {
-  return Planner(op, ranges).run();
+MatmulPlan codegen::planMatmul(nn::ContractOp op, const SymbolRanges &ranges,
+                               bool widens) {
+  return Planner(op, ranges, widens).run();
 }
 
 MatmulPlan Planner::run() {
@@ -85,11 +86,10 @@ MatmulPlan Planner::run() {
 // What to copy
 //===----------------------------------------------------------------------===//
 
-static Value findViewedTensor(Value operand) {
-  // A narrow tensor is widened first, which a slice of it may not be worth.
-  bool isNarrow = getElementTypeOrSelf(operand).getIntOrFloatBitWidth() < 32;
+static Value findViewedTensor(Value operand, bool widens) {
   while (Operation *view = operand.getDefiningOp()) {
-    if (!isView(view) || (isNarrow && isa<nn::SliceOp>(view)))
+    // A slice may not be worth widening the whole tensor.
+    if (!isView(view) || (widens && isa<nn::SliceOp>(view)))
       break;
     operand = view->getOperand(0);
   }
@@ -135,7 +135,7 @@ std::multimap<int64_t, Attempt> Planner::listAttempts() {
   };
   auto reach = [&](Role role, bool copy, Role contractedLike) {
     if (!copy)
-      return MatmulTensor{findViewedTensor(tensors[role]), {}, {}};
+      return MatmulTensor{findViewedTensor(tensors[role], widens), {}, {}};
     MatmulTensor tensor{tensors[role], {}, {}};
     for (char letter : getCopyOrder(role, contractedLike))
       tensor.copyDims.push_back(letters[role].find(letter));

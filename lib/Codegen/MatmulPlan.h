@@ -26,8 +26,10 @@ struct MatmulPlan {
 };
 
 /// The plan that copies least. No dimension may be known to be empty, and some
-/// contracted one must not be known to be 1.
-MatmulPlan planMatmul(nn::ContractOp op, const SymbolRanges &ranges);
+/// contracted one must not be known to be 1. `widens` says that the operands
+/// will be converted to a wider type first.
+MatmulPlan planMatmul(nn::ContractOp op, const SymbolRanges &ranges,
+                      bool widens);
 
 } // namespace shardc::codegen
 

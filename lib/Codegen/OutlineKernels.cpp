@@ -117,7 +117,8 @@ struct OutlineKernelsPass
             FlatSymbolRefAttr::get(findOrAdd(buildKernel(fusion))));
         auto launch = exec::LaunchOp::create(
             rewriter, fusion.getLoc(), fusion.getResultTypes(), name,
-            fusion.getInputs(), failures, rewriter.getArrayAttr({}));
+            fusion.getInputs(), failures, rewriter.getArrayAttr({}),
+            /*grid=*/nullptr);
         launch->setDiscardableAttrs(fusion->getDiscardableAttrDictionary());
         rewriter.replaceOp(fusion, launch);
       }

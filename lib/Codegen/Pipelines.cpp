@@ -5,25 +5,37 @@
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
+#include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
+#include "mlir/Conversion/GPUToNVVM/GPUToNVVMPass.h"
 #include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/MemRefToLLVM/MemRefToLLVM.h"
+#include "mlir/Conversion/NVVMToLLVM/NVVMToLLVM.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
+#include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
+#include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/GPU/GPUToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h"
 #include "mlir/Transforms/Passes.h"
 
 using namespace mlir;
 using namespace shardc;
 
-void codegen::buildKernelPipeline(OpPassManager &pm) {
+void codegen::buildKernelPipeline(OpPassManager &pm, MatmulAbilities matmuls) {
   OpPassManager &function = pm.nest<func::FuncOp>();
   function.addPass(createCheckInputPass());
-  function.addPass(createLowerContractionsPass());
+  function.addPass(createLowerContractionsPass({matmuls.halves}));
+  if (matmuls.epilogues)
+    function.addPass(createFuseEpiloguesPass());
   // Matmuls that read one tensor share its copy, or its widened form.
   function.addPass(createCSEPass());
   function.addPass(createFusePass());
@@ -48,18 +60,59 @@ void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
   kernels.addPass(createReconcileUnrealizedCastsPass());
 }
 
+void codegen::buildGPUPipeline(OpPassManager &pm) {
+  pm.addPass(createLowerToThreadsPass());
+  pm.addNestedPass<func::FuncOp>(createPlanMemoryPass());
+
+  OpPassManager &kernels = pm.nest<gpu::GPUModuleOp>();
+  kernels.addPass(createCSEPass());
+  kernels.addPass(createSCFToControlFlowPass());
+  // This calls libdevice for the functions that it has.
+  kernels.addPass(createConvertGpuOpsToNVVMOps(
+      {.useBarePtrCallConv = true, .allowedDialects = {}}));
+  kernels.addPass(createConvertMathToLLVMPass());
+  kernels.addPass(createReconcileUnrealizedCastsPass());
+}
+
+namespace {
+struct KernelPipelineOptions : PassPipelineOptions<KernelPipelineOptions> {
+  Option<bool> halves{*this, "halves",
+                      llvm::cl::desc("Matmuls take f16 and bf16")};
+  Option<bool> epilogues{
+      *this, "epilogues",
+      llvm::cl::desc("Matmuls take a bias and an activation")};
+};
+} // namespace
+
 void codegen::registerPassesAndPipelines() {
   registerCodegenPasses();
-  PassPipelineRegistration<>(
+  PassPipelineRegistration<KernelPipelineOptions>(
       "exec-kernels", "Turns a per-rank program of primitives into steps",
-      buildKernelPipeline);
+      [](OpPassManager &pm, const KernelPipelineOptions &options) {
+        buildKernelPipeline(pm, {options.halves, options.epilogues});
+      });
+  PassPipelineRegistration<>(
+      "gpu-codegen", "Plans memory, and lowers kernels to the NVVM dialect",
+      buildGPUPipeline);
   PassPipelineRegistration<>(
       "cpu-codegen", "Plans memory, and lowers kernels to the LLVM dialect",
       [](OpPassManager &pm) { buildCPUPipeline(pm, /*nativeF16=*/true); });
 }
 
 void codegen::registerDialects(DialectRegistry &registry) {
-  registry.insert<exec::ExecDialect, memref::MemRefDialect, scf::SCFDialect>();
+  registry.insert<exec::ExecDialect, gpu::GPUDialect, memref::MemRefDialect,
+                  NVVM::NVVMDialect, scf::SCFDialect, vector::VectorDialect>();
+  // The conversion to NVVM asks each dialect for its patterns.
+  arith::registerConvertArithToLLVMInterface(registry);
+  cf::registerConvertControlFlowToLLVMInterface(registry);
+  registerConvertFuncToLLVMInterface(registry);
+  registerConvertMemRefToLLVMInterface(registry);
+  registerConvertNVVMToLLVMInterface(registry);
+  ub::registerConvertUBToLLVMInterface(registry);
+  vector::registerConvertVectorToLLVMInterface(registry);
+
+  registerGPUDialectTranslation(registry);
+  registerNVVMDialectTranslation(registry);
   registerBuiltinDialectTranslation(registry);
   registerLLVMDialectTranslation(registry);
 }

@@ -333,7 +333,19 @@ void ProgramWriter::addLaunch(exec::LaunchOp op) {
     call.scalars.push_back(expressions.get(1 + failures.get(message)));
   for (auto size : op.getSizes().getAsRange<nn::SizeAttr>())
     call.scalars.push_back(expressions.get(size.getValue()));
-  append(entry->schedule).action.Set(std::move(call));
+  exec::GridAttr grid = op.getGridAttr();
+  if (!grid)
+    return append(entry->schedule).action.Set(std::move(call));
+
+  call.threads = grid.getThreads();
+  call.shared_bytes = grid.getSharedBytes();
+  for (auto [number, blocks] : llvm::enumerate(grid.getBlocks())) {
+    format::KernelCallT phase = call;
+    phase.blocks = expressions.get(blocks);
+    if (grid.getBlocks().size() > 1)
+      phase.scalars.push_back(expressions.get(number));
+    append(entry->schedule).action.Set(std::move(phase));
+  }
 }
 
 void ProgramWriter::addMatmul(exec::MatmulOp op) {
@@ -357,6 +369,12 @@ void ProgramWriter::addMatmul(exec::MatmulOp op) {
   matmul.lhs = getMatrices(op.getLhs(), op.getLhsView());
   matmul.rhs = getMatrices(op.getRhs(), op.getRhsView());
   matmul.result = getMatrices(op.getResult(), op.getResultView());
+  if (Value bias = op.getBias())
+    matmul.bias = std::make_unique<format::Address>(getAddress(bias));
+  if (std::optional<exec::Activation> activation = op.getActivation())
+    matmul.activation = activation == exec::Activation::Relu
+                            ? format::Activation::Relu
+                            : format::Activation::TanhGelu;
   append(entry->schedule).action.Set(std::move(matmul));
 }
 

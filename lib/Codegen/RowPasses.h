@@ -19,6 +19,10 @@ struct Stage {
   nn::ReduceOp getReduction() const {
     return value.getDefiningOp<nn::ReduceOp>();
   }
+  /// The tensor whose elements the pass computes for this.
+  Value getElements() const {
+    return getReduction() ? getReduction().getInput() : value;
+  }
 };
 
 /// One sweep over the `length` elements of a row. It needs the whole row only

@@ -19,6 +19,16 @@ func.func @matmul_sizes(%x: tensor<4x4xf32>) {
 
 // -----
 
+func.func @matmul_bias(%x: tensor<4x4xf32>) {
+  // expected-error@+1 {{expects a bias with an element for each column}}
+  %0 = exec.matmul %x <[4, 4] strides [4, 1] offset 0>, %x <[4, 4] strides [4, 1] offset 0>
+      into <[4, 4] strides [4, 1] offset 0> bias %x
+      : tensor<4x4xf32>, tensor<4x4xf32>, tensor<4x4xf32> -> tensor<4x4xf32>
+  return
+}
+
+// -----
+
 func.func @matmul_transposed_result(%x: tensor<4x4xf32>) {
   // expected-error@+1 {{must write its whole result, in contiguous rows}}
   %0 = exec.matmul %x <[4, 4] strides [4, 1] offset 0>, %x <[4, 4] strides [4, 1] offset 0>

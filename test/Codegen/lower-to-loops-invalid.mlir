@@ -1,4 +1,5 @@
 // RUN: shard-opt %s --cpu-lower-to-loops --split-input-file --verify-diagnostics
+// RUN: shard-opt %s --gpu-lower-to-threads --split-input-file --verify-diagnostics
 
 module {
 module @kernels {

@@ -11,6 +11,22 @@ func.func @matmul(%x: tensor<?x8xf32, #nn.dims<n>>, %w: tensor<16x8xf32>) {
   return
 }
 
+// CHECK-LABEL: @epilogue
+// CHECK: bias %arg1 then tanh_gelu : tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4xbf16> ->
+func.func @epilogue(%x: tensor<4x4xbf16>, %b: tensor<4xbf16>) {
+  %0 = exec.matmul %x <[4, 4] strides [4, 1] offset 0>, %x <[4, 4] strides [4, 1] offset 0>
+      into <[4, 4] strides [4, 1] offset 0> bias %b then tanh_gelu
+      : tensor<4x4xbf16>, tensor<4x4xbf16>, tensor<4xbf16> -> tensor<4x4xbf16>
+  return
+}
+
+// CHECK-LABEL: @grid
+// CHECK: grid <blocks [n, 1] threads 256 shared_bytes 32>
+func.func @grid() {
+  exec.launch @kernels::@k() grid <blocks [n, 1] threads 256 shared_bytes 32> : () -> ()
+  return
+}
+
 // CHECK-LABEL: @fusion
 // CHECK: exec.fusion %arg0 rows <4> {exec.tied = array<i64: 0>}
 // CHECK: %[[KEPT:.*]] = exec.keep

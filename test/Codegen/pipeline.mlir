@@ -7,3 +7,12 @@
 // CHECK: exec.launch {{.*}}#exec.address<result 0>
 // CHECK: module @kernels
 // CHECK: llvm.func @[[SUMMARIZE]](%{{.*}}: !llvm.ptr {llvm.noalias}
+
+// RUN: shard-opt %examples/mlir/softmax.mlir --spmd-partition --nn-decompose --canonicalize --cse \
+// RUN:   --exec-kernels="halves epilogues" | shard-opt --gpu-codegen --verify-roundtrip \
+// RUN:   | FileCheck %s --check-prefix=GPU
+
+// GPU: exec.launch @kernels::@[[SUMMARIZE:[a-z_0-9]+]]{{.*}} grid <blocks {{.*}}exec.addresses
+// GPU: gpu.module @kernels
+// GPU: llvm.func @[[SUMMARIZE]]({{.*}}nvvm.kernel
+// GPU: nvvm.shfl.sync

@@ -22,6 +22,8 @@ TYPES = {
     torch.float64: "f64",
 }
 MAX_SYMBOL = 3000
+# conftest.py changes this for the tests that run on the CUDA stand-ins.
+default_target = "cpu"
 
 
 def run_tool(name, *arguments):
@@ -30,7 +32,8 @@ def run_tool(name, *arguments):
         raise RuntimeError(f"{name} ended with status {child.returncode}\n{child.stderr}")
 
 
-def compile_text(text, folder, *flags):
+def compile_text(text, folder, *flags, target=None):
+    flags = [f"--target={target or default_target}", *flags]
     (folder / "model.mlir").write_text(text)
     run_tool("shard-compile", folder / "model.mlir", "-o", folder / "model.shard", *flags)
     return folder / "model.shard"

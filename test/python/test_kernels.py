@@ -8,6 +8,7 @@ import pytest
 import sympy
 import torch
 
+import ptx
 from kernel_graph import TYPES, Graph, check, compile_text, run_program
 from shardc._runtime.executable import Executable
 from shardc._runtime.instance import Instance
@@ -19,9 +20,36 @@ INTEGERS = [torch.int8, torch.int16, torch.int32, torch.int64]
 # The oldest x86-64 has no FMA and cannot convert f16.
 CPUS = ["native", "x86-64"] if platform.machine() == "x86_64" else ["native", "generic"]
 
+# A choice of tests that also run on the CUDA stand-ins. With --target=cuda, all do.
+on_both = pytest.mark.targets("cpu", "cuda")
+
+
+@pytest.fixture(autouse=True)
+def _assemble_for_gpus(request, target, tmp_path):
+    """Whatever a test has compiled for this CPU must also pass ptxas."""
+    yield
+    module = tmp_path / "model.mlir"
+    is_plain = target == "cpu" and not request.node.funcargs.get("cpu_flags")
+    if ptx.PTXAS and is_plain and module.exists():
+        ptx.assemble(module, "-O0")
+
+
+@pytest.fixture(params=CPUS)
+def cpu_flags(request, target):
+    if request.param == "native":
+        return []
+    if target != "cpu":
+        pytest.skip("chooses a CPU")
+    return [f"--cpu={request.param}"]
+
 
 def every(dtypes):
     return pytest.mark.parametrize("dtype", dtypes, ids=TYPES.get)
+
+
+def small_graph(sizes):
+    """A GPU takes its memory for the largest sizes."""
+    return Graph(sizes, max_symbol=100)
 
 
 def float_edges(dtype):
@@ -59,7 +87,7 @@ def test_views(dtype, tmp_path):
             graph.broadcast(graph.slice(y, 1, 1, 1), [0, 2, 3], [N, 2, M, 6]),
         ]
 
-    check(build, tmp_path, SIZES)
+    check(build, tmp_path, SIZES, make_graph=small_graph)
 
 
 def test_transposition_in_tiles(tmp_path):
@@ -96,7 +124,7 @@ def test_concat_of_hundreds(tmp_path):
         x = graph.input([N, M, 5])
         return [graph.concat([graph.slice(x, 2, i * i % 5, 1) for i in range(300)], 1)]
 
-    check(build, tmp_path, SIZES)
+    check(build, tmp_path, SIZES, make_graph=small_graph)
 
 
 @every(TYPES)
@@ -180,7 +208,7 @@ def test_contractions_of_views(tmp_path):
         mixed = graph.contract("bhqk,bhkd->bhqd", scores, heads(24, 2))
         return [graph.reshape(graph.transpose(mixed, [0, 2, 1, 3]), [N * M, 16])]
 
-    check(build, tmp_path, SIZES, make_graph=lambda sizes: Graph(sizes, 100))
+    check(build, tmp_path, SIZES, make_graph=small_graph)
 
 
 @every([torch.bool, torch.int8, torch.bfloat16, torch.float32])
@@ -275,9 +303,8 @@ def in_double(function):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
-@pytest.mark.parametrize("cpu", CPUS)
 @every(FLOATS)
-def test_float_maths(dtype, cpu, tmp_path):
+def test_float_maths(dtype, cpu_flags, tmp_path):
     def build(graph):
         x = graph.given(torch.cat([float_edges(dtype), torch.linspace(-12, 12, 999).to(dtype)]))
         pair = all_pairs(graph, float_edges(dtype))
@@ -292,7 +319,7 @@ def test_float_maths(dtype, cpu, tmp_path):
 
     info = torch.finfo(dtype)
     ulps = 1 if info.bits == 16 else 5
-    check(build, tmp_path, flags=[f"--cpu={cpu}"], rtol=ulps * info.eps, atol=info.tiny)
+    check(build, tmp_path, flags=cpu_flags, rtol=ulps * info.eps, atol=info.tiny)
 
 
 def test_values_that_must_be_exact(tmp_path):
@@ -309,9 +336,8 @@ def test_values_that_must_be_exact(tmp_path):
         assert torch.equal(got.view(torch.int32), expected.view(torch.int32))
 
 
-@pytest.mark.parametrize("cpu", CPUS)
 @every([torch.float16, torch.bfloat16])
-def test_narrow_floats_convert_exactly(dtype, cpu, tmp_path):
+def test_narrow_floats_convert_exactly(dtype, cpu_flags, tmp_path):
     def build(graph):
         narrow = graph.given(torch.arange(-(2**15), 2**15).short().view(dtype))
         exact = narrow.expected.double()
@@ -327,7 +353,7 @@ def test_narrow_floats_convert_exactly(dtype, cpu, tmp_path):
             graph.map("arith.mulf", torch.mul, graph.map("math.sqrt", torch.sqrt, narrow), narrow),
         ]
 
-    check(build, tmp_path, flags=[f"--cpu={cpu}"])
+    check(build, tmp_path, flags=cpu_flags)
 
 
 @every(INTEGERS)

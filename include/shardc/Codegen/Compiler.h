@@ -17,13 +17,14 @@ struct CompileOptions {
   enum class Output {
     /// The .shard file.
     Program,
-    /// Only the kernels, as optimized LLVM IR or as assembly.
+    /// Only the kernels, as optimized LLVM IR or as assembly, such as PTX.
     LLVMIR,
     Assembly,
   };
 
   std::string target = "cpu";
-  /// LLVM's name for an x86-64 or AArch64 processor. Empty for the host.
+  /// LLVM's name for an x86-64 or AArch64 processor. Empty for the host,
+  /// and for the target "cuda".
   std::string cpu;
   Output output = Output::Program;
   spmd::Trace trace = spmd::Trace::None;

@@ -13,14 +13,24 @@ namespace shardc::codegen {
 #define GEN_PASS_REGISTRATION
 #include "shardc/Codegen/Passes.h.inc"
 
-/// From a per-rank program of primitives to steps, with kernels on tensors. It
-/// is the same for every target.
-void buildKernelPipeline(mlir::OpPassManager &pm);
+/// What a target's library does beyond plain products of `f32` and `f64`.
+struct MatmulAbilities {
+  /// Products of `f16` and `bf16`.
+  bool halves = false;
+  /// A bias and an activation.
+  bool epilogues = false;
+};
+
+/// From a per-rank program of primitives to steps, with kernels on tensors.
+void buildKernelPipeline(mlir::OpPassManager &pm, MatmulAbilities matmuls);
 
 /// From there to steps with addresses, and kernels in the LLVM dialect.
 void buildCPUPipeline(mlir::OpPassManager &pm, bool nativeF16);
+/// The same for GPUs, with kernels in the LLVM and NVVM dialects.
+void buildGPUPipeline(mlir::OpPassManager &pm);
 
-/// Registers the passes, and the pipelines as `exec-kernels` and `cpu-codegen`.
+/// Registers the passes, and the pipelines as `exec-kernels`, `cpu-codegen` and
+/// `gpu-codegen`.
 void registerPassesAndPipelines();
 
 /// Adds the dialects that these passes lead to.

@@ -24,16 +24,33 @@ def LowerContractionsPass
   let description = [{
     Transposes, slices, reshapes and broadcasts of an operand become strides, as
     do transposes of the result. A tensor is copied only if strides cannot
-    express it. `f16` and `bf16` are widened to `f32`.
+    express it.
 
     What a library would not do well, or at all, becomes a product and a
     reduction: integers, outer products and batches of dot products.
 
     Records the function's `exec.flops`.
   }];
+  let options = [
+    Option<"takesHalves", "halves", "bool", "false",
+           "Whether the library takes f16 and bf16, or needs them widened">,
+  ];
   let dependentDialects = ["::shardc::exec::ExecDialect"];
   let statistics = [
     Statistic<"numCopies", "copies", "Tensors that strides could not express">,
+  ];
+}
+
+def FuseEpiloguesPass : Pass<"exec-fuse-epilogues", "::mlir::func::FuncOp"> {
+  let summary = "Moves a bias and an activation into the matmul before them";
+  let description = [{
+    Takes in the addition of a vector to each row, and then a ReLU or the tanh
+    approximation of GELU, however its polynomials are written. Nothing else may
+    use the values in between, whose roundings are dropped.
+  }];
+  let statistics = [
+    Statistic<"numBiases", "biases", "Biases fused">,
+    Statistic<"numActivations", "activations", "Activations fused">,
   ];
 }
 
@@ -129,6 +146,26 @@ def HalvesAsBitsPass : Pass<"cpu-halves-as-bits", "::mlir::ModuleOp"> {
     Option<"nativeF16", "native-f16", "bool", "true",
            "Whether the CPU converts between f16 and f32">,
   ];
+}
+
+//===----------------------------------------------------------------------===//
+// For GPUs
+//===----------------------------------------------------------------------===//
+
+def LowerToThreadsPass : Pass<"gpu-lower-to-threads", "::mlir::ModuleOp"> {
+  let summary = "Turns kernels into the code that each thread of a GPU runs";
+  let description = [{
+    `@kernels` becomes a `gpu.module`. A thread works on neighbouring elements
+    that fill 16 bytes, and threads combine their results by shuffles and
+    through shared memory, always in the same order.
+
+    The launches get their `grid`, and the `sizes` and the scratch results that
+    the threads need.
+  }];
+  let dependentDialects = ["::mlir::gpu::GPUDialect",
+                           "::mlir::memref::MemRefDialect",
+                           "::mlir::scf::SCFDialect",
+                           "::mlir::vector::VectorDialect"];
 }
 
 #endif // SHARDC_CODEGEN_PASSES_TD

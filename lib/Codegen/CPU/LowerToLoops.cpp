@@ -1,13 +1,11 @@
 //===- LowerToLoops.cpp - Kernels as scalar loops -------------------------===//
 
-#include "../RowPasses.h"
+#include "../Accumulator.h"
+#include "../LowerKernels.h"
 #include "../ScalarOps.h"
-#include "Accumulator.h"
 #include "LoopNest.h"
 
 #include "shardc/Codegen/Passes.h"
-#include "shardc/Dialect/Exec/IR/ExecOps.h"
-#include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -73,8 +71,7 @@ RowPassEmitter::RowPassEmitter(KernelBuilder &builder, const RowPass &pass,
   for (const Stage &stage : pass.stages) {
     Target &target = targets.emplace_back(Target{stage.value, {}, {}, {}});
     nn::ReduceOp reduction = stage.getReduction();
-    nest.elements.push_back(
-        {reduction ? reduction.getInput() : stage.value, position});
+    nest.elements.push_back({stage.getElements(), position});
 
     for (unsigned result : stage.results)
       target.storages.push_back(builder.getResult(result));
@@ -235,63 +232,25 @@ static void emitLoneStage(KernelBuilder &builder, Operation *op) {
 // The pass
 //===----------------------------------------------------------------------===//
 
-static void passExtraArguments(exec::LaunchOp launch,
-                               const KernelBuilder &lowered) {
-  IRRewriter rewriter(launch);
-  SmallVector<Type> types(launch.getResultTypes());
-  llvm::append_range(types, lowered.getScratchTypes());
-  auto extended = exec::LaunchOp::create(
-      rewriter, launch.getLoc(), types, launch.getKernel(), launch.getInputs(),
-      launch.getFailures(), rewriter.getArrayAttr(lowered.getSizes()));
-  extended->setDiscardableAttrs(launch->getDiscardableAttrDictionary());
-  rewriter.replaceOp(launch,
-                     extended.getResults().take_front(launch.getNumResults()));
-}
-
-static LogicalResult lowerKernel(func::FuncOp kernel, const Size &rows,
-                                 ArrayRef<exec::LaunchOp> launches,
-                                 const SymbolRanges &ranges) {
-  FailureOr<SmallVector<RowPass>> passes = planRowPasses(kernel, rows);
-  if (failed(passes))
-    return failure();
-  Operation *lone = getLoneStage(kernel, rows);
-  if (isa_and_present<nn::ScatterOp>(lone) && !exec::getTiedOperand(kernel, 0))
-    return lone->emitOpError("must work in place; tie the buffers first");
-
-  KernelBuilder builder(kernel, ranges);
-  if (lone)
-    emitLoneStage(builder, lone);
+static KernelNeeds lowerKernel(const Kernel &kernel) {
+  KernelBuilder builder(kernel.function, kernel.ranges,
+                        IndexType::get(kernel.function->getContext()));
+  if (kernel.loneStage)
+    emitLoneStage(builder, kernel.loneStage);
   else
-    emitLoop(builder, rows, [&](const Index &row) {
-      for (const RowPass &pass : *passes)
+    emitLoop(builder, kernel.rows, [&](const Index &row) {
+      for (const RowPass &pass : kernel.passes)
         RowPassEmitter(builder, pass, row).emit();
     });
-  builder.finish();
-  kernel.erase();
-  for (exec::LaunchOp launch : launches)
-    passExtraArguments(launch, builder);
-  return success();
+  return builder.finish();
 }
 
 namespace {
 struct LowerToLoopsPass
     : codegen::impl::LowerToLoopsPassBase<LowerToLoopsPass> {
   void runOnOperation() override {
-    ModuleOp kernels = exec::getKernelModule(getOperation());
-    if (!kernels)
-      return;
-    DenseMap<StringAttr, SmallVector<exec::LaunchOp>> launches;
-    getOperation().walk([&](exec::LaunchOp launch) {
-      launches[launch.getKernel().getLeafReference()].push_back(launch);
-    });
-
-    SymbolRanges ranges = nn::getSymbolRanges(getOperation());
-    for (auto kernel : llvm::to_vector(kernels.getOps<func::FuncOp>())) {
-      auto rows = kernel->getAttrOfType<nn::SizeAttr>(exec::kRowsAttrName);
-      if (rows && failed(lowerKernel(kernel, rows.getValue(),
-                                     launches[kernel.getNameAttr()], ranges)))
-        return signalPassFailure();
-    }
+    if (failed(lowerKernels(getOperation(), lowerKernel)))
+      signalPassFailure();
   }
 };
 } // namespace

@@ -1,20 +1,37 @@
 //===- Target.cpp - Machine code for a CPU --------------------------------===//
 
-#include "Target.h"
+#include "../Target.h"
+#include "Link.h"
 
-#include "mlir/Target/LLVMIR/Export.h"
+#include "shardc/Codegen/Passes.h"
+
 #include "llvm/IR/IRBuilder.h"
-#include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
-#include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/SubtargetFeature.h"
 
+using namespace shardc;
 using namespace shardc::codegen;
+
+namespace {
+class CPUTarget : public Target {
+public:
+  explicit CPUTarget(std::unique_ptr<llvm::TargetMachine> machine)
+      : machine(std::move(machine)) {}
+
+  TargetCode describe() const override;
+  void buildPipeline(OpPassManager &pm) const override;
+  llvm::Expected<std::string> compile(llvm::Module &module,
+                                      Output output) const override;
+
+private:
+  std::unique_ptr<llvm::TargetMachine> machine;
+};
+} // namespace
 
 //===----------------------------------------------------------------------===//
 // Choosing the processor
@@ -58,41 +75,41 @@ createMachine(StringRef architecture, StringRef cpu, StringRef features) {
   return machine;
 }
 
-llvm::Expected<CPUTarget> CPUTarget::get(StringRef name) {
+llvm::Expected<std::unique_ptr<Target>>
+codegen::createCPUTarget(StringRef name) {
   initializeBackends();
   llvm::Triple host(llvm::sys::getProcessTriple());
-  CPUTarget target;
+  std::unique_ptr<llvm::TargetMachine> machine;
   if (name.empty() || name == "native") {
     name = llvm::sys::getHostCPUName();
-    target.machine = createMachine(host.getArchName(), name, getHostFeatures());
+    machine = createMachine(host.getArchName(), name, getHostFeatures());
   }
   for (StringRef architecture :
        {host.getArchName(), StringRef("x86_64"), StringRef("aarch64")})
-    if (!target.machine)
-      target.machine = createMachine(architecture, name, "");
-  if (!target.machine)
+    if (!machine)
+      machine = createMachine(architecture, name, "");
+  if (!machine)
     return llvm::createStringError(
         "unknown CPU '" + name +
         "'; give LLVM's name for an x86-64 or AArch64 processor, such as "
         "x86-64-v3, znver4 or neoverse-n1");
-  return target;
+  return std::make_unique<CPUTarget>(std::move(machine));
 }
 
-std::string CPUTarget::getArchitecture() const {
-  return machine->getTargetTriple().getArchName().str();
-}
-
-std::vector<std::string> CPUTarget::getFeatures() const {
-  std::vector<std::string> names;
+TargetCode CPUTarget::describe() const {
+  TargetCode code{
+      "cpu", machine->getTargetTriple().getArchName().str(), {}, {}};
   for (const llvm::SubtargetFeatureKV &feature :
        machine->getMCSubtargetInfo()->getEnabledProcessorFeatures())
-    names.emplace_back(feature.Key);
-  return names;
+    code.features.emplace_back(feature.Key);
+  return code;
 }
 
-bool CPUTarget::hasNativeF16() const {
-  return !machine->getTargetTriple().isX86() ||
-         machine->getMCSubtargetInfo()->checkFeatures("+f16c");
+void CPUTarget::buildPipeline(OpPassManager &pm) const {
+  bool nativeF16 = !machine->getTargetTriple().isX86() ||
+                   machine->getMCSubtargetInfo()->checkFeatures("+f16c");
+  buildKernelPipeline(pm, {});
+  buildCPUPipeline(pm, nativeF16);
 }
 
 //===----------------------------------------------------------------------===//
@@ -130,50 +147,17 @@ static void exportKernel(llvm::Function &body) {
   builder.CreateRetVoid();
 }
 
-static void optimize(llvm::Module &module, llvm::TargetMachine &machine) {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager callGraphs;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PipelineTuningOptions tuning;
-  tuning.SLPVectorization = true;
-  llvm::PassBuilder passes(&machine, tuning);
-  passes.registerModuleAnalyses(modules);
-  passes.registerCGSCCAnalyses(callGraphs);
-  passes.registerFunctionAnalyses(functions);
-  passes.registerLoopAnalyses(loops);
-  passes.crossRegisterProxies(loops, functions, callGraphs, modules);
-  passes.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O3)
-      .run(module, modules);
-}
-
-llvm::Expected<std::string> CPUTarget::compile(ModuleOp kernels,
+llvm::Expected<std::string> CPUTarget::compile(llvm::Module &module,
                                                Output output) const {
-  llvm::LLVMContext context;
-  std::unique_ptr<llvm::Module> module =
-      translateModuleToLLVMIR(kernels, context, "kernels");
-  if (!module)
-    return llvm::createStringError("cannot translate the kernels to LLVM IR");
-  module->setTargetTriple(machine->getTargetTriple());
-  module->setDataLayout(machine->createDataLayout());
+  module.setTargetTriple(machine->getTargetTriple());
+  module.setDataLayout(machine->createDataLayout());
   for (llvm::Function *function :
-       llvm::to_vector(llvm::make_pointer_range(*module)))
+       llvm::to_vector(llvm::make_pointer_range(module)))
     if (!function->isDeclaration())
       exportKernel(*function);
-  optimize(*module, *machine);
 
-  SmallString<0> bytes;
-  llvm::raw_svector_ostream stream(bytes);
-  if (output == Output::LLVMIR) {
-    stream << *module;
-    return std::string(bytes);
-  }
-  llvm::legacy::PassManager backend;
-  if (machine->addPassesToEmitFile(backend, stream, nullptr,
-                                   output == Output::Object
-                                       ? llvm::CodeGenFileType::ObjectFile
-                                       : llvm::CodeGenFileType::AssemblyFile))
-    return llvm::createStringError("LLVM cannot emit code for this CPU");
-  backend.run(*module);
-  return std::string(bytes);
+  llvm::Expected<std::string> code = runBackend(module, *machine, output);
+  if (!code || output != Output::Program)
+    return code;
+  return linkSharedObject(*code);
 }

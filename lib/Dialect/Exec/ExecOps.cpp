@@ -127,6 +127,9 @@ LogicalResult MatmulOp::verify() {
   if (result.isTransposed() ||
       multiplyAll(result.getShape()) != multiplyAll(nn::getShape(getType())))
     return emitOpError("must write its whole result, in contiguous rows");
+  if (getBias() &&
+      multiplyAll(nn::getShape(getBias())) != result.getNumColumns())
+    return emitOpError("expects a bias with an element for each column");
   return success();
 }
 

@@ -1,7 +1,8 @@
 // RUN: rm -rf %t && split-file %s %t && cd %t
 
-// RUN: not shard-compile good.mlir -o out.shard --target=cuda 2>&1 | FileCheck %s --check-prefix=CUDA
-// CUDA: error: the target 'cuda' is not in this build
+// RUN: not shard-compile good.mlir -o out.shard --target=cuda --cpu=znver4 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=BOTH
+// BOTH: error: --cpu does not go with the target 'cuda'
 
 // RUN: not shard-compile good.mlir -o out.shard --target=tpu 2>&1 | FileCheck %s --check-prefix=TARGET
 // TARGET: error: unknown target 'tpu'; expected 'cpu' or 'cuda'

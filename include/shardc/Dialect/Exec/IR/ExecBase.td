@@ -67,4 +67,23 @@ def Exec_AddressAttr : AttrDef<Exec_Dialect, "Address"> {
   let assemblyFormat = "`<` $space $position `>`";
 }
 
+def Exec_ActivationAttr : EnumAttr<Exec_Dialect, Exec_Activation, "activation">;
+
+def Exec_GridAttr : AttrDef<Exec_Dialect, "Grid"> {
+  let mnemonic = "grid";
+  let summary = "The threads that run a kernel on a GPU";
+  let description = [{
+    `<blocks [512, 1] threads 256 shared_bytes 32>` runs the kernel in two
+    *phases*, first on 512 blocks and then on one. A phase sees all that earlier
+    ones wrote. If there are several, the number of the phase is the kernel's
+    last integer.
+  }];
+  let parameters = (ins NN_OwnedArrayParameter<"Size">:$blocks,
+                        "uint32_t":$threads, "uint32_t":$shared_bytes);
+  let assemblyFormat = [{
+    `<` `blocks` ` ` `[` $blocks `]` `threads` $threads
+    `shared_bytes` $shared_bytes `>`
+  }];
+}
+
 #endif // SHARDC_DIALECT_EXEC_IR_EXECBASE_TD

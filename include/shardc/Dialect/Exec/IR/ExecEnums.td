@@ -12,4 +12,10 @@ def Exec_Space : I32Enum<"Space", "a kind of memory", [
   let cppNamespace = "::shardc::exec";
 }
 
+def Exec_Activation : I32Enum<"Activation", "what a matmul does last", [
+    I32EnumCase<"Relu", 0, "relu">,
+    I32EnumCase<"TanhGelu", 1, "tanh_gelu">]> {
+  let cppNamespace = "::shardc::exec";
+}
+
 #endif // SHARDC_DIALECT_EXEC_IR_EXECENUMS_TD

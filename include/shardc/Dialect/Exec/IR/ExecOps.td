@@ -24,14 +24,20 @@ def Exec_MatmulOp : Exec_Op<"matmul", [SameOperandsAndResultElementType]> {
                      into <[4, 16] strides [16, 1] offset 0>
         : tensor<4x8xf32>, tensor<16x8xf32> -> tensor<4x16xf32>
     ```
+
+    `bias %b` after the views adds a vector of `n` elements to each row, and
+    `then relu` or `then tanh_gelu` applies that function. The result is rounded
+    once, at the end.
   }];
-  defvar tensor = NN_TensorOf<[F32, F64], "f32 or f64">;
-  let arguments = (ins tensor:$lhs, tensor:$rhs, Exec_ViewAttr:$lhs_view,
-                       Exec_ViewAttr:$rhs_view, Exec_ViewAttr:$result_view);
-  let results = (outs tensor:$result);
+  let arguments = (ins NN_FloatTensor:$lhs, NN_FloatTensor:$rhs,
+      Exec_ViewAttr:$lhs_view, Exec_ViewAttr:$rhs_view,
+      Exec_ViewAttr:$result_view, Optional<NN_FloatTensor>:$bias,
+      OptionalAttr<Exec_ActivationAttr>:$activation);
+  let results = (outs NN_FloatTensor:$result);
   let assemblyFormat = [{
-    $lhs $lhs_view `,` $rhs $rhs_view `into` $result_view attr-dict
-    `:` type($lhs) `,` type($rhs) `->` type($result)
+    $lhs $lhs_view `,` $rhs $rhs_view `into` $result_view (`bias` $bias^)?
+    (`then` `` $activation^)? attr-dict
+    `:` type($lhs) `,` type($rhs) (`,` type($bias)^)? `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -97,9 +103,9 @@ def Exec_LaunchOp
     `failures` has the message for each `nn.check_index` in the kernel. It is
     kept here so that kernels that differ in nothing else are one.
 
-    Once the kernel is lowered to loops, it receives a buffer for each operand
-    and result, and an integer for each of `failures` and of `sizes`. Results
-    that nothing uses are its scratch memory.
+    Once the kernel is lowered, it receives a buffer for each operand and
+    result, and an integer for each of `failures` and of `sizes`. Results that
+    nothing uses are its scratch memory. On a GPU it also has a `grid`.
 
     ```mlir
     %y = exec.launch @kernels::@gather_0(%table, %ids)
@@ -110,11 +116,12 @@ def Exec_LaunchOp
   }];
   let arguments = (ins SymbolRefAttr:$kernel, Variadic<NN_Tensor>:$inputs,
       DefaultValuedAttr<StrArrayAttr, "{}">:$failures,
-      DefaultValuedAttr<TypedArrayAttrBase<NN_SizeAttr, "sizes">, "{}">:$sizes);
+      DefaultValuedAttr<TypedArrayAttrBase<NN_SizeAttr, "sizes">, "{}">:$sizes,
+      OptionalAttr<Exec_GridAttr>:$grid);
   let results = (outs Variadic<NN_Tensor>:$results);
   let assemblyFormat = [{
     $kernel `(` $inputs `)` (`failures` $failures^)? (`sizes` $sizes^)?
-    attr-dict `:` functional-type($inputs, $results)
+    (`grid` $grid^)? attr-dict `:` functional-type($inputs, $results)
   }];
 }
 

@@ -1,9 +1,9 @@
 //===- Accumulator.h - Running sums, products and extrema -------*- C++ -*-===//
 
-#ifndef SHARDC_LIB_CODEGEN_CPU_ACCUMULATOR_H
-#define SHARDC_LIB_CODEGEN_CPU_ACCUMULATOR_H
+#ifndef SHARDC_LIB_CODEGEN_ACCUMULATOR_H
+#define SHARDC_LIB_CODEGEN_ACCUMULATOR_H
 
-#include "../KernelBuilder.h"
+#include "KernelBuilder.h"
 
 namespace shardc::codegen {
 
@@ -11,7 +11,7 @@ namespace shardc::codegen {
 class Accumulator {
 public:
   enum class Order {
-    /// In a form that LLVM can spread over the lanes of a vector.
+    /// In a form that LLVM can spread over the lanes of a CPU's vector.
     Any,
     AsGiven,
   };
@@ -38,4 +38,4 @@ private:
 
 } // namespace shardc::codegen
 
-#endif // SHARDC_LIB_CODEGEN_CPU_ACCUMULATOR_H
+#endif // SHARDC_LIB_CODEGEN_ACCUMULATOR_H

@@ -7,7 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Accumulator.h"
-#include "../ScalarOps.h"
+#include "ScalarOps.h"
 
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 

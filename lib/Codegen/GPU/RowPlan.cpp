@@ -1,0 +1,77 @@
+//===- RowPlan.cpp - Which threads work on a row --------------------------===//
+
+#include "RowPlan.h"
+
+using namespace shardc;
+using namespace shardc::codegen;
+
+static constexpr int64_t kMaxThreads = 1024;
+/// A team grows until each member has about this many elements.
+static constexpr int64_t kElementsPerThread = 16;
+/// Half of what each thread of the largest block has.
+static constexpr int64_t kCacheRegisters = 32;
+/// Fewer rows than this are spread, if they are longer than one block can hold.
+static constexpr int64_t kFewRows = 128, kLongRow = 65536;
+/// The blocks that rows are spread over, and the least trips that are worth
+/// one.
+static constexpr int64_t kSpreadBlocks = 1024, kSpreadTrips = 4;
+
+RowPlan::RowPlan(GridBuilder &builder, const Kernel &kernel,
+                 const RowCache &cache) {
+  Size longest = 0;
+  int64_t numReductions = 0;
+  for (const RowPass &pass : kernel.passes) {
+    if (builder.getBound(pass.length) > builder.getBound(longest))
+      longest = pass.length;
+    numReductions += llvm::count_if(
+        pass.stages, [](const Stage &stage) { return stage.getReduction(); });
+  }
+  int64_t length = builder.getBound(longest);
+  int64_t rows = std::max<int64_t>(builder.getBound(kernel.rows), 1);
+
+  // The ends of a row that fill no group take a member for each element, which
+  // the team of a short row does not have.
+  lanes = builder.chooseLanes();
+  if (length <= std::max<int64_t>(lanes * lanes, kWarpSize))
+    for (const RowPass &pass : kernel.passes)
+      if (pass.length != 1)
+        lanes = std::min(lanes, builder.chooseLanes(pass.length));
+  int64_t groups = llvm::divideCeil(length, lanes);
+
+  bool isElementwise = kernel.passes.size() == 1 && numReductions == 0;
+  if (isElementwise && length > 1) {
+    teamSize = roundToPowerOfTwo(groups, kWarpSize, kUsualThreads);
+    chunks = ceilDiv(longest, teamSize * lanes);
+    return;
+  }
+  if (rows < kFewRows && length > kLongRow) {
+    teamSize = kUsualThreads;
+    Size worthwhile = ceilDiv(longest, teamSize * lanes * kSpreadTrips);
+    chunks = Size::max(Size::min(worthwhile, kSpreadBlocks / rows), 1);
+    return;
+  }
+
+  int64_t slotBytes = 0, slotRegisters = 0;
+  for (Type type : cache.slotTypes) {
+    slotBytes += nn::getElementBytes(type);
+    slotRegisters += llvm::divideCeil(nn::getElementBytes(type), 4);
+  }
+  int64_t fitting =
+      std::min(kCacheRegisters / std::max<int64_t>(slotRegisters, 1),
+               builder.getMaxRepeats());
+  auto countTrips = [&](int64_t elements) {
+    return std::max<int64_t>(elements / lanes, 1);
+  };
+  teamSize = roundToPowerOfTwo(
+      llvm::divideCeil(groups,
+                       countTrips(std::min(fitting, kElementsPerThread))),
+      std::clamp<int64_t>(groups, 1, kWarpSize), kMaxThreads);
+
+  int64_t trips = llvm::divideCeil(groups, teamSize);
+  registerTrips = std::min(trips, countTrips(fitting));
+  // A reduction needs up to 8 bytes for each warp.
+  int64_t room = kMaxSharedBytes - numReductions * 8 * teamSize / kWarpSize;
+  if (slotBytes > 0)
+    sharedTrips = std::clamp<int64_t>(room / (slotBytes * lanes * teamSize), 0,
+                                      trips - registerTrips);
+}

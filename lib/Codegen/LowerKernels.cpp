@@ -1,0 +1,61 @@
+//===- LowerKernels.cpp - Replaces kernels on tensors ---------------------===//
+
+#include "LowerKernels.h"
+
+#include "shardc/Dialect/NN/IR/Signature.h"
+
+using namespace shardc;
+using namespace shardc::codegen;
+
+static FailureOr<Kernel> analyze(func::FuncOp function, const Size &rows,
+                                 const SymbolRanges &ranges) {
+  FailureOr<SmallVector<RowPass>> passes = planRowPasses(function, rows);
+  if (failed(passes))
+    return failure();
+  Operation *lone = getLoneStage(function, rows);
+  if (isa_and_present<nn::ScatterOp>(lone) &&
+      !exec::getTiedOperand(function, 0))
+    return lone->emitOpError("must work in place; tie the buffers first");
+  return Kernel{function, ranges, rows, lone, std::move(*passes)};
+}
+
+static void meetNeeds(exec::LaunchOp launch, const KernelNeeds &needs) {
+  IRRewriter rewriter(launch);
+  SmallVector<Type> types(launch.getResultTypes());
+  types.append(needs.scratchTypes);
+  auto extended = exec::LaunchOp::create(
+      rewriter, launch.getLoc(), types, launch.getKernel(), launch.getInputs(),
+      launch.getFailures(), rewriter.getArrayAttr(needs.sizes), needs.grid);
+  extended->setDiscardableAttrs(launch->getDiscardableAttrDictionary());
+  rewriter.replaceOp(launch,
+                     extended.getResults().take_front(launch.getNumResults()));
+}
+
+LogicalResult codegen::lowerKernels(
+    ModuleOp program,
+    function_ref<FailureOr<KernelNeeds>(const Kernel &)> lower) {
+  ModuleOp kernels = exec::getKernelModule(program);
+  if (!kernels)
+    return success();
+  DenseMap<StringAttr, SmallVector<exec::LaunchOp>> launches;
+  program.walk([&](exec::LaunchOp launch) {
+    launches[launch.getKernel().getLeafReference()].push_back(launch);
+  });
+
+  SymbolRanges ranges = nn::getSymbolRanges(program);
+  for (auto function : llvm::to_vector(kernels.getOps<func::FuncOp>())) {
+    auto rows = function->getAttrOfType<nn::SizeAttr>(exec::kRowsAttrName);
+    if (!rows)
+      continue;
+    FailureOr<Kernel> kernel = analyze(function, rows.getValue(), ranges);
+    if (failed(kernel))
+      return failure();
+    FailureOr<KernelNeeds> needs = lower(*kernel);
+    if (failed(needs))
+      return failure();
+    for (exec::LaunchOp launch : launches[function.getNameAttr()])
+      meetNeeds(launch, *needs);
+    function.erase();
+  }
+  return success();
+}
