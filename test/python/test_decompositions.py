@@ -126,6 +126,7 @@ def test_poles_infinities_and_nan():
             ),
             *(x.logcumsumexp(0), *x.median(0), *x.nanmedian(0)),
             torch.searchsorted(x.sort().values, x),
+            torch.isin(x, x.sqrt().repeat(3)),
         )
 
     x = torch.tensor([-math.inf, -2, -1, -0.0, 0, 1e-40, 1, 2, 1e30, math.inf, math.nan])

@@ -194,7 +194,10 @@ def test_a_tap_outside_its_window_fails_the_call(tmp_path):
 
 
 @cases(
-    antialias=(lambda x: F.interpolate(x, 3, mode="bilinear", antialias=True), IMAGE),
+    antialiased_bytes=(
+        lambda x: F.interpolate(x, 3, mode="bilinear", antialias=True),
+        IMAGE.byte(),
+    ),
     integers=(lambda x: F.interpolate(x, 3, mode="bilinear"), IMAGE.long()),
 )
 def test_refused_interpolation(function, args):

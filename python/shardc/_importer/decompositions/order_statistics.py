@@ -96,6 +96,19 @@ def bucketize(x: Tensor | float, boundaries: Tensor, out_int32: bool, right: boo
     return searchsorted(boundaries, x, out_int32, right)
 
 
+@decomposes(aten.isin.Tensor_Tensor)
+def isin(x: Tensor, members: Tensor, assume_unique: bool, invert: bool) -> Tensor:
+    """PyTorch's decomposition lets a NaN among the members mislead its search."""
+    if members.numel() == 0:
+        return torch.full_like(x, invert, dtype=torch.bool)
+    members = members.flatten().to(torch.result_type(x, members)).sort().values
+    keys = (
+        torch.where(members.isnan(), math.inf, members) if members.is_floating_point() else members
+    )
+    nearest = members.take(bucketize(x, keys, False, False).clamp(max=members.shape[0] - 1))
+    return nearest != x if invert else nearest == x
+
+
 @decomposes(aten.histc.default)
 def histc(x: Tensor, bins: int, lowest: float, highest: float) -> Tensor:
     dtype = x.dtype
