@@ -24,3 +24,4 @@ endfunction()
 
 add_subdirectory(Ptx)
 add_subdirectory(Driver)
+add_subdirectory(Nccl)
