@@ -302,16 +302,38 @@ SHARDRT_API void shardrt_collectives_destroy(shardrt_collectives *);
 
 typedef struct shardrt_instance shardrt_instance;
 
+/// Makes a process one rank of a program, and not all of them. Each process
+/// then creates an instance, and makes the same calls on it in the same order,
+/// with the same whole tensors. Each gets the whole outputs.
+///
+/// A kernel's error is reported by all. After any other error in a call that
+/// has begun, or when a process does not keep up, they need new instances.
+typedef struct shardrt_job {
+  /// `sizeof(shardrt_job)`.
+  size_t struct_size;
+  size_t rank;
+  size_t num_ranks;
+  /// Fills `all` with the `size` bytes at `own` of each rank, in order, as
+  /// `MPI_Allgather` does. Returns null, or a message that says why it could
+  /// not. It is called a few times, on the thread that creates the instance.
+  const char *(*all_gather)(void *context, const void *own, void *all,
+                            size_t size);
+  void *context;
+} shardrt_job;
+
 typedef struct shardrt_instance_options {
   /// `sizeof(shardrt_instance_options)`.
   size_t struct_size;
   /// Null means "threads" on CPUs, and "nccl" on several GPUs.
   const char *transport;
-  /// For a CUDA program, the GPU of each rank. With none, rank r uses GPU r.
+  /// For a CUDA program, the GPU of each rank in this process. With none, rank
+  /// r uses GPU r.
   size_t num_devices;
   const int32_t *devices;
   /// How long to wait for a GPU before failing. 0 means ten minutes.
   uint64_t timeout_ms;
+  /// Null means that all ranks are in this process.
+  const shardrt_job *job;
 } shardrt_instance_options;
 
 /// Loads the program's native code, which must be trusted like any library, and

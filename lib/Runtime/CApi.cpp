@@ -196,6 +196,8 @@ shardrt_error *shardrt_instance_create(const shardrt_program *handle,
       chosen = readVersioned(options, "options");
     if (chosen.num_devices > 0)
       require(chosen.devices, "devices");
+    if (chosen.job)
+      require(readVersioned(chosen.job, "job").all_gather, "all_gather");
     return new shardrt_instance(require(handle, "program")->program, chosen);
   });
 }

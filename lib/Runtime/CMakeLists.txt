@@ -29,6 +29,7 @@ add_library(ShardrtCore STATIC
   DeviceGroup.cpp
   Executor.cpp
   Instance.cpp
+  Job.cpp
   LibraryCall.cpp
   Matmul.cpp
   Program.cpp

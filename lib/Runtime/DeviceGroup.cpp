@@ -11,8 +11,8 @@ namespace shardc::runtime {
 namespace {
 class CpuGroup final : public DeviceGroup {
 public:
-  explicit CpuGroup(const format::Program &program)
-      : devices(countRanks(program), createCpuDevice(program)) {}
+  CpuGroup(const format::Program &program, int count)
+      : devices(count, createCpuDevice(program)) {}
 
   std::span<const std::shared_ptr<Device>> getDevices() const override {
     return devices;
@@ -28,19 +28,20 @@ private:
 } // namespace
 
 std::unique_ptr<DeviceGroup> createDevices(const format::Program &program,
+                                           LocalRanks ranks,
                                            std::span<const int32_t> ordinals,
                                            std::chrono::milliseconds timeout) {
   std::string_view target = convert(program.target());
 #ifdef SHARDRT_CUDA
   if (target == "cuda")
-    return createGpuGroup(program, ordinals, timeout);
+    return createGpuGroup(program, ranks, ordinals, timeout);
 #endif
   if (target != "cpu")
     fail(SHARDRT_ERROR_UNSUPPORTED, "the program is for the target '", target,
          "', which is not in this build");
   if (!ordinals.empty())
     failArgument("devices are chosen, but the program is for CPUs");
-  return std::make_unique<CpuGroup>(program);
+  return std::make_unique<CpuGroup>(program, ranks.count);
 }
 
 } // namespace shardc::runtime

@@ -23,10 +23,10 @@ class DeviceGroup {
 public:
   virtual ~DeviceGroup() = default;
 
-  /// One for each rank, though they may all be the same.
+  /// One for each local rank, though they may all be the same.
   virtual std::span<const std::shared_ptr<Device>> getDevices() const = 0;
 
-  /// One for each rank, or none.
+  /// One for each local rank, or none.
   virtual std::span<Gpu *const> getGpus() const { return {}; }
 
   /// Fails unless the devices can reach the tensors. Orders their later work
@@ -35,8 +35,14 @@ public:
                      void *stream) = 0;
 };
 
-/// `ordinals` has the GPU of each rank, or is empty.
+/// The ranks that are in this process.
+struct LocalRanks {
+  int first, count;
+};
+
+/// `ordinals` has the GPU of each of `ranks`, or is empty.
 std::unique_ptr<DeviceGroup> createDevices(const format::Program &program,
+                                           LocalRanks ranks,
                                            std::span<const int32_t> ordinals,
                                            std::chrono::milliseconds timeout);
 

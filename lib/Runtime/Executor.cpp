@@ -6,8 +6,6 @@
 #include "Matmul.h"
 #include "TensorType.h"
 
-#include <numeric>
-
 using shardc::format::Space;
 
 namespace shardc::runtime {
@@ -23,6 +21,10 @@ Executor::Executor(const format::Program &program,
   for (const format::Tensor *output : *entry.outputs())
     outputs.push_back(
         {{*output, context}, layout.reserve(output->max_local_bytes())});
+  int64_t relayBytes = 0;
+  for (const Argument &output : outputs)
+    relayBytes = std::max(relayBytes, output.part.getRelayBytes());
+  relayOffset = layout.reserve(relayBytes);
 
   int64_t workspaceBytes = 0;
   for (const format::Step *step : *entry.schedule())
@@ -43,11 +45,8 @@ Executor::Executor(const format::Program &program,
     }
   }
 
-  if (program.failures()->size() > 0) {
-    std::vector<int> members(countRanks(program));
-    std::iota(members.begin(), members.end(), 0);
-    allRanks = &context.getCommunicator(members);
-  }
+  if (program.failures()->size() > 0)
+    allRanks = &context.getWorld();
 }
 
 void Executor::start(const shardrt_call &call, const Sizes &sizes,
@@ -67,7 +66,8 @@ void Executor::start(const shardrt_call &call, const Sizes &sizes,
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     std::byte *part = addresses.getBase(Space::Output, i);
-    outputs[i].part.gather(part, /*spare=*/part, getData(call.outputs[i]));
+    outputs[i].part.gather(part, /*spare=*/part, scratch + relayOffset,
+                           getData(call.outputs[i]));
   }
   if (allRanks)
     allRanks->allReduce(SHARDRT_I32, SHARDRT_MAX, status, status,
@@ -104,8 +104,7 @@ void Executor::bindArguments(const shardrt_call &call, std::byte *scratch) {
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto &[part, offset] = outputs[i];
-    bool writesWhole =
-        part.getFirstHolder() == context.rank && !part.isPartial();
+    bool writesWhole = part.writesToWhole() && !part.isPartial();
     std::byte *data =
         writesWhole ? part.findIn(getData(call.outputs[i])) : nullptr;
     addresses.bind(Space::Output, i, data ? data : scratch + offset);

@@ -45,7 +45,7 @@ private:
   Communicator *allRanks = nullptr;
 
   MemoryLayout layout;
-  int64_t arenaOffset, statusOffset;
+  int64_t arenaOffset, statusOffset, relayOffset;
   /// What the library calls share.
   int64_t workspaceOffset;
   std::vector<Argument> inputs, outputs;

@@ -2,6 +2,7 @@
 
 #include "Instance.h"
 
+#include "Job.h"
 #include "TensorType.h"
 
 namespace shardc::runtime {
@@ -40,8 +41,9 @@ static int64_t findLargestReduction(const format::Program &program) {
 }
 
 Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
-                     int rank, Device &device, Transport &transport)
-    : context(program, rank, device, transport),
+                     int rank, bool isAlone, Device &device,
+                     Transport &transport)
+    : context(program, rank, isAlone, device, transport),
       weights(program, sizes, context) {
   int64_t scratchBytes = 0;
   for (const format::EntryPoint *entry : *program.entry_points()) {
@@ -51,28 +53,39 @@ Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
   scratch = device.allocate(scratchBytes);
 }
 
-Instance::Instance(std::shared_ptr<const Program> loaded,
+Instance::Instance(const std::shared_ptr<const Program> &program,
                    const shardrt_instance_options &options)
-    : program(std::move(loaded)), info(program->getInfo()),
-      devices(createDevices(program->getSchema(),
+    : Instance(program, options,
+               options.job ? std::optional(joinJob(*options.job, *program))
+                           : std::nullopt) {}
+
+Instance::Instance(const std::shared_ptr<const Program> &program,
+                   const shardrt_instance_options &options,
+                   const std::optional<Bootstrap> &bootstrap)
+    : program(program), info(program->getInfo()),
+      local(bootstrap ? LocalRanks{bootstrap->rank, 1}
+                      : LocalRanks{0, program->getNumRanks()}),
+      devices(createDevices(program->getSchema(), local,
                             {options.devices, options.num_devices},
                             getTimeout(options))),
       transport(createTransport(
           options.transport ? options.transport : "",
           {.numRanks = program->getNumRanks(),
            .gpus = devices->getGpus(),
-           .largestReduction = findLargestReduction(program->getSchema())})),
-      ranks(info.num_ranks), threads(info.num_ranks, *transport) {
+           .largestReduction = findLargestReduction(program->getSchema()),
+           .bootstrap = bootstrap})),
+      ranks(local.count), threads(local.count, *transport) {
   for (size_t entry = 0; entry < info.num_entries; ++entry)
     signatures.emplace_back(*program, entry);
   for (size_t weight = 0; weight < info.num_weights; ++weight)
     isWeightSet.push_back(info.weights[weight]->role == SHARDRT_ROLE_STATE);
 
   Sizes sizes(program->getSchema());
-  onEachRank([&](int rank) {
-    ranks[rank] =
-        std::make_unique<Rank>(program->getSchema(), sizes, rank,
-                               *devices->getDevices()[rank], *transport);
+  bool isAlone = local.count < program->getNumRanks();
+  onEachRank([&](int index) {
+    ranks[index] = std::make_unique<Rank>(
+        program->getSchema(), sizes, local.first + index, isAlone,
+        *devices->getDevices()[index], *transport);
   });
   for (const std::unique_ptr<Rank> &rank : ranks)
     rank->weights.share([&](int other) -> const RankWeights & {
@@ -93,9 +106,9 @@ void Instance::loadWeights(const std::string &path) {
   auto turn = takeTurn();
   for (auto [weight, stored] : found)
     isWeightSet[weight] = false;
-  onEachRank([&](int rank) {
+  onEachRank([&](int index) {
     for (auto [weight, stored] : found)
-      ranks[rank]->weights.load(weight, file, *stored);
+      ranks[index]->weights.load(weight, file, *stored);
   });
   for (auto [weight, stored] : found)
     isWeightSet[weight] = true;
@@ -107,7 +120,7 @@ void Instance::setWeight(std::string_view name, const shardrt_tensor &value) {
   auto turn = takeTurn();
   admitWeight(weight, value);
   onEachRank(
-      [&](int rank) { ranks[rank]->weights.set(weight, getData(value)); });
+      [&](int index) { ranks[index]->weights.set(weight, getData(value)); });
   isWeightSet[weight] = true;
 }
 
@@ -118,7 +131,7 @@ void Instance::getWeight(std::string_view name, const shardrt_tensor &value) {
   checkIsSet(weight);
   admitWeight(weight, value);
   onEachRank(
-      [&](int rank) { ranks[rank]->weights.get(weight, getData(value)); });
+      [&](int index) { ranks[index]->weights.get(weight, getData(value)); });
 }
 
 void Instance::run(const shardrt_call &call) {
@@ -154,12 +167,15 @@ void Instance::run(const shardrt_call &call) {
 
 TrafficMeter::Reading Instance::getTraffic(size_t rank,
                                            shardrt_collective_kind kind) {
-  if (rank >= ranks.size())
-    failArgument("there is no rank ", rank, " among ", ranks.size());
+  if (rank >= info.num_ranks)
+    failArgument("there is no rank ", rank, " among ", info.num_ranks);
+  size_t index = rank - local.first;
+  if (index >= ranks.size())
+    failArgument("rank ", rank, " is in another process");
   if (size_t(kind) >= TrafficMeter::kNumKinds)
     failArgument("there is no collective kind ", int(kind));
   auto turn = takeTurn();
-  return ranks[rank]->context.meter.read(kind);
+  return ranks[index]->context.meter.read(kind);
 }
 
 std::unique_lock<std::mutex> Instance::takeTurn() {
@@ -176,11 +192,11 @@ std::unique_lock<std::mutex> Instance::takeTurn() {
 
 void Instance::onEachRank(FunctionRef<void(int)> task) {
   try {
-    threads.run([&](int rank) {
+    threads.run([&](int index) {
       transport->check();
       try {
-        task(rank);
-        devices->getDevices()[rank]->synchronize();
+        task(index);
+        devices->getDevices()[index]->synchronize();
       } catch (const Error &) {
         // The transport can say better than a device what it was waiting for.
         transport->check();

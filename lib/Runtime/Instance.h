@@ -17,7 +17,7 @@ namespace shardc::runtime {
 /// Checks each request, and then has all ranks carry it out. Thread-safe.
 class Instance {
 public:
-  Instance(std::shared_ptr<const Program> program,
+  Instance(const std::shared_ptr<const Program> &program,
            const shardrt_instance_options &options);
 
   void loadWeights(const std::string &path);
@@ -32,7 +32,7 @@ public:
 private:
   struct Rank {
     Rank(const format::Program &program, const Sizes &sizes, int rank,
-         Device &device, Transport &transport);
+         bool isAlone, Device &device, Transport &transport);
 
     RankContext context;
     RankWeights weights;
@@ -41,13 +41,19 @@ private:
     DeviceMemory scratch;
   };
 
+  Instance(const std::shared_ptr<const Program> &program,
+           const shardrt_instance_options &options,
+           const std::optional<Bootstrap> &bootstrap);
+
   std::unique_lock<std::mutex> takeTurn();
-  void onEachRank(FunctionRef<void(int rank)> task);
+  /// `index` counts the local ranks.
+  void onEachRank(FunctionRef<void(int index)> task);
   void admitWeight(size_t weight, const shardrt_tensor &value);
   void checkIsSet(size_t weight) const;
 
   std::shared_ptr<const Program> program;
   const shardrt_program_info &info;
+  LocalRanks local;
   std::unique_ptr<DeviceGroup> devices;
   std::unique_ptr<Transport> transport;
   std::vector<Signature> signatures;

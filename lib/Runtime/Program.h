@@ -5,6 +5,8 @@
 
 #include "Schema.h"
 
+#include <algorithm>
+#include <array>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,6 +16,9 @@ namespace shardc::runtime {
 /// A verified program, and its description for the C API. Immutable.
 class Program {
 public:
+  /// The file's header, which has the size and the checksum of the rest.
+  using Fingerprint = std::array<uint8_t, 32>;
+
   explicit Program(std::vector<uint8_t> file);
   Program(const Program &) = delete;
 
@@ -22,6 +27,12 @@ public:
   const format::Program &getSchema() const { return *schema; }
   const shardrt_program_info &getInfo() const { return info; }
   int getNumRanks() const { return info.num_ranks; }
+
+  Fingerprint getFingerprint() const {
+    Fingerprint header;
+    std::copy_n(file.begin(), header.size(), header.begin());
+    return header;
+  }
 
   /// A null `name` means "main", or else the only entry point.
   size_t findEntry(const char *name) const;

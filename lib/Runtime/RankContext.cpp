@@ -4,6 +4,8 @@
 
 #include "RankGroup.h"
 
+#include <numeric>
+
 namespace shardc::runtime {
 
 namespace {
@@ -25,9 +27,10 @@ private:
 };
 } // namespace
 
-RankContext::RankContext(const format::Program &program, int rank,
+RankContext::RankContext(const format::Program &program, int rank, bool isAlone,
                          Device &device, Transport &transport)
-    : rank(rank), device(device), transport(transport) {
+    : rank(rank), numRanks(countRanks(program)), isAlone(isAlone),
+      device(device), transport(transport) {
   for (const format::EntryPoint *entry : *program.entry_points()) {
     size_t numInFlight = 0;
     for (const format::Step *step : *entry->schedule()) {
@@ -46,6 +49,12 @@ Communicator &RankContext::getCommunicator(const std::vector<int> &members) {
                        ? std::make_unique<LoneCommunicator>(device)
                        : transport.connect(rank, members, maxInFlight);
   return *communicator;
+}
+
+Communicator &RankContext::getWorld() {
+  std::vector<int> members(numRanks);
+  std::iota(members.begin(), members.end(), 0);
+  return getCommunicator(members);
 }
 
 Communicator *

@@ -14,16 +14,21 @@ namespace shardc::runtime {
 /// A rank's device, and its connections to the other ranks.
 class RankContext {
 public:
-  RankContext(const format::Program &program, int rank, Device &device,
-              Transport &transport);
+  RankContext(const format::Program &program, int rank, bool isAlone,
+              Device &device, Transport &transport);
 
   /// Connects on first use, so ranks must ask in one order, and before a call.
   Communicator &getCommunicator(const std::vector<int> &members);
 
+  /// The group of all ranks.
+  Communicator &getWorld();
+
   /// Returns null if `tensor` is not partial.
   Communicator *getPartialCommunicator(const format::Tensor &tensor);
 
-  const int rank;
+  const int rank, numRanks;
+  /// Whether the other ranks are in other processes, with their own callers.
+  const bool isAlone;
   Device &device;
   TrafficMeter meter;
 

@@ -10,22 +10,25 @@ RankWeights::RankWeights(const format::Program &program, const Sizes &sizes,
                          RankContext &context) {
   MemoryLayout layout;
   std::vector<int64_t> offsets;
-  int64_t spareBytes = 0;
+  int64_t spareBytes = 0, relayBytes = 0;
   for (const format::Tensor *tensor : *program.weights()) {
     TensorPart part(*tensor, context);
     part.plan(sizes);
     bool isShared = tensor->role() == format::TensorRole::Parameter &&
                     !part.isPartial() && context.device.usesHostMemory() &&
-                    part.getFirstHolder() != context.rank;
+                    !part.writesToWhole();
     weights.push_back({part, isShared});
     offsets.push_back(isShared ? 0 : layout.reserve(tensor->max_local_bytes()));
     if (part.isPartial())
       spareBytes = std::max(spareBytes, part.getBytes());
+    relayBytes = std::max(relayBytes, part.getRelayBytes());
   }
   int64_t spareOffset = layout.reserve(spareBytes);
+  int64_t relayOffset = layout.reserve(relayBytes);
 
   memory = context.device.allocate(layout.getTotalBytes());
   spare = memory.get() + spareOffset;
+  relay = memory.get() + relayOffset;
   for (size_t i = 0; i < weights.size(); ++i)
     weights[i].data = memory.get() + offsets[i];
 }
@@ -48,7 +51,7 @@ void RankWeights::load(size_t weight, const SafetensorsReader &file,
 }
 
 void RankWeights::get(size_t weight, std::byte *whole) {
-  weights[weight].part.gather(weights[weight].data, spare, whole);
+  weights[weight].part.gather(weights[weight].data, spare, relay, whole);
 }
 
 } // namespace shardc::runtime

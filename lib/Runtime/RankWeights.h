@@ -37,6 +37,8 @@ private:
   DeviceMemory memory;
   /// Where `get` combines a partial weight.
   std::byte *spare;
+  /// Where `get` receives the parts of other processes.
+  std::byte *relay;
 };
 
 } // namespace shardc::runtime

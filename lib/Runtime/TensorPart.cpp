@@ -11,7 +11,13 @@ namespace shardc::runtime {
 
 TensorPart::TensorPart(const format::Tensor &tensor, RankContext &context)
     : tensor(tensor), context(context),
-      partialGroup(context.getPartialCommunicator(tensor)) {}
+      partialGroup(context.getPartialCommunicator(tensor)) {
+  if (context.isAlone) {
+    world = &context.getWorld();
+    regions.resize(context.numRanks);
+    counts.resize(context.numRanks);
+  }
+}
 
 void TensorPart::plan(const Sizes &sizes) {
   auto getRegion = [&](int rank) {
@@ -25,10 +31,15 @@ void TensorPart::plan(const Sizes &sizes) {
   uint64_t wholeBytes = getElementBytes(convert(tensor.element_type()));
   for (uint32_t size : *tensor.shape())
     wholeBytes *= sizes.on(context.rank)[size];
-  if (uint64_t(region.getWholeBytes()) != wholeBytes ||
-      uint64_t(region.getBytes()) > tensor.max_local_bytes())
-    failMalformed("the region of '", convert(tensor.name()),
-                  "' does not fit its shape or its bound");
+  auto check = [&](const Region &region) {
+    if (uint64_t(region.getWholeBytes()) != wholeBytes ||
+        uint64_t(region.getBytes()) > tensor.max_local_bytes())
+      failMalformed("the region of '", convert(tensor.name()),
+                    "' does not fit its shape or its bound");
+  };
+  check(region);
+  for (size_t rank = 0; rank < regions.size(); ++rank)
+    check(regions[rank] = getRegion(rank));
 }
 
 std::byte *TensorPart::findIn(std::byte *whole) const {
@@ -65,17 +76,46 @@ void TensorPart::scatter(const SafetensorsReader &file,
 }
 
 void TensorPart::gather(const std::byte *part, std::byte *spare,
-                        std::byte *whole) const {
+                        std::byte *relay, std::byte *whole) {
   if (partialGroup) {
     partialGroup->allReduce(convert(tensor.element_type()),
                             convert(tensor.combiner()), part, spare,
                             getBytes());
     part = spare;
   }
-  if (firstHolder == context.rank && part != findIn(whole))
-    forEachOverlap(region, region.getWhole(), [&](const Box &box) {
-      context.device.copyOut(box, part, whole);
-    });
+  if (writesToWhole() && part != findIn(whole))
+    copyOut(region, part, whole);
+  if (world)
+    gatherFromProcesses(part, relay, whole);
+}
+
+/// The first holders send in turn, so that one part's memory will do.
+void TensorPart::gatherFromProcesses(const std::byte *part, std::byte *relay,
+                                     std::byte *whole) {
+  if (std::ranges::count(regions, region) == context.numRanks)
+    return;
+  for (int sender = 0; sender < context.numRanks; ++sender) {
+    const Region &sent = regions[sender];
+    if (std::ranges::find(regions, sent) != regions.begin() + sender)
+      continue;
+    std::ranges::fill(counts, 0);
+    counts[sender] = sent.getBytes();
+    world->wait(world->start({.kind = SHARDRT_ALL_GATHER,
+                              .send = part,
+                              .sendCounts = {&counts[context.rank], 1},
+                              .receive = relay,
+                              .receiveCounts = counts,
+                              .location = convert(tensor.location())}));
+    if (sent != region)
+      copyOut(sent, relay, whole);
+  }
+}
+
+void TensorPart::copyOut(const Region &has, const std::byte *source,
+                         std::byte *whole) const {
+  forEachOverlap(has, has.getWhole(), [&](const Box &box) {
+    context.device.copyOut(box, source, whole);
+  });
 }
 
 void TensorPart::copyIn(const Region &has, const std::byte *source,

@@ -19,8 +19,18 @@ public:
   int64_t getBytes() const { return region.getBytes(); }
   bool isPartial() const { return partialGroup; }
 
-  /// The lowest rank that has the same region. It alone writes to the whole.
+  /// The lowest rank that has the same region.
   int getFirstHolder() const { return firstHolder; }
+
+  /// Of the ranks in a process that have the same region, one does.
+  bool writesToWhole() const {
+    return context.isAlone || firstHolder == context.rank;
+  }
+
+  /// The memory that `gather` needs for the parts of other processes.
+  int64_t getRelayBytes() const {
+    return context.isAlone ? tensor.max_local_bytes() : 0;
+  }
 
   /// Returns where in `whole` the part already is, or null.
   std::byte *findIn(std::byte *whole) const;
@@ -33,9 +43,14 @@ public:
 
   /// Copies `part` to its place in `whole`; all ranks must. Partial values are
   /// first combined in `spare`, which may be `part`.
-  void gather(const std::byte *part, std::byte *spare, std::byte *whole) const;
+  void gather(const std::byte *part, std::byte *spare, std::byte *relay,
+              std::byte *whole);
 
 private:
+  void gatherFromProcesses(const std::byte *part, std::byte *relay,
+                           std::byte *whole);
+  void copyOut(const Region &has, const std::byte *source,
+               std::byte *whole) const;
   void copyIn(const Region &has, const std::byte *source,
               std::byte *part) const;
   bool holdsIdentity() const;
@@ -46,6 +61,11 @@ private:
   Communicator *partialGroup;
   Region region;
   int firstHolder = 0;
+
+  /// These serve a rank that is alone. The lists have an element for each rank.
+  Communicator *world = nullptr;
+  std::vector<Region> regions;
+  std::vector<int64_t> counts;
 };
 
 } // namespace shardc::runtime

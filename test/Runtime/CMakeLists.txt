@@ -31,13 +31,14 @@ add_executable(RuntimeTests
   SafetensorsTest.cpp
   ShardRunTest.cpp
   SizesTest.cpp
-  TransportTest.cpp
   WeightsTest.cpp)
 add_dependencies(RuntimeTests shard-run)
 set_source_files_properties(ShardRunTest.cpp
   PROPERTIES COMPILE_DEFINITIONS SHARD_RUN="$<TARGET_FILE:shard-run>")
 target_link_libraries(RuntimeTests PRIVATE RuntimeTestSupport ShardrtCore)
 gtest_discover_tests(RuntimeTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+
+add_subdirectory(Transport)
 
 # ThreadSanitizer does not let a program replace operator new.
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")

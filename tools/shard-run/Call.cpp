@@ -3,6 +3,7 @@
 #include "Call.h"
 
 #include "Error.h"
+#include "Rendezvous.h"
 #include "TensorType.h"
 
 #include <algorithm>
@@ -56,6 +57,28 @@ static TensorList allocateOutputs(const shardrt::Program &program,
   return outputs;
 }
 
+static shardrt::Instance createInstance(const shardrt::Program &program,
+                                        const Options &options) {
+  shardrt_instance_options chosen = {};
+  chosen.transport = options.transport ? options.transport->c_str() : nullptr;
+  chosen.num_devices = options.devices.size();
+  chosen.devices = options.devices.data();
+  chosen.timeout_ms = std::chrono::milliseconds(options.timeout).count();
+  if (!options.rendezvous)
+    return shardrt::createInstance(program, chosen);
+
+  JobPlace place = JobPlace::fromEnvironment();
+  Rendezvous rendezvous(*options.rendezvous, place, options.timeout);
+  shardrt_job job = rendezvous.getJob();
+  chosen.job = &job;
+  std::string_view target = shardrt_program_get_info(program.get())->target;
+  if (options.devices.empty() && target == "cuda") {
+    chosen.num_devices = 1;
+    chosen.devices = &place.localRank;
+  }
+  return shardrt::createInstance(program, chosen);
+}
+
 static void loadWeights(const shardrt::Instance &instance,
                         const shardrt_program_info &info,
                         const Options &options) {
@@ -93,11 +116,7 @@ std::vector<NamedTensor> Call::run() {
   outputs = allocateOutputs(program, *entry, call);
   call.num_outputs = outputs.tensors.size();
   call.outputs = outputs.tensors.data();
-  shardrt_instance_options chosen = {};
-  chosen.transport = options.transport ? options.transport->c_str() : nullptr;
-  chosen.num_devices = options.devices.size();
-  chosen.devices = options.devices.data();
-  shardrt::Instance instance = shardrt::createInstance(program, chosen);
+  shardrt::Instance instance = createInstance(program, options);
   loadWeights(instance, *shardrt_program_get_info(program.get()), options);
   shardrt::check(shardrt_instance_run(instance.get(), &call));
 

@@ -21,6 +21,9 @@ library.
   --entry NAME         default: main, or else the only entry point
   --transport NAME     default: threads on CPUs, and nccl on several GPUs
   --devices LIST       the GPU of each rank, as in 2,3; default: 0,1,...
+  --rendezvous FOLDER  be one rank, by RANK, WORLD_SIZE and LOCAL_RANK, and meet
+                       the other processes in this folder
+  --timeout SECONDS    how long to wait for a GPU or a process; default: 600
   --print-collectives  list what the call sends; without --outputs, run nothing
   --check              compare with one rank, and name the first op that differs
   -h, --help           print this
@@ -39,6 +42,15 @@ static std::vector<int32_t> parseDevices(const std::string &list) {
   }
 }
 
+static std::chrono::seconds parseTimeout(const std::string &text) {
+  int32_t seconds = 0;
+  const char *end = text.c_str() + text.size();
+  if (std::from_chars(text.c_str(), end, seconds).ptr != end || seconds <= 0)
+    throw std::invalid_argument("--timeout needs whole seconds, not '" + text +
+                                "'");
+  return std::chrono::seconds(seconds);
+}
+
 static std::function<void(const std::string &)>
 findSetter(Options &options, const std::string &flag) {
   auto assignTo = [](std::optional<std::string> &field) {
@@ -54,6 +66,11 @@ findSetter(Options &options, const std::string &flag) {
     return assignTo(options.entry);
   if (flag == "--transport")
     return assignTo(options.transport);
+  if (flag == "--rendezvous")
+    return assignTo(options.rendezvous);
+  if (flag == "--timeout")
+    return
+        [&](const std::string &text) { options.timeout = parseTimeout(text); };
   if (flag == "--devices")
     return
         [&](const std::string &list) { options.devices = parseDevices(list); };
@@ -109,6 +126,8 @@ Options parseOptions(std::span<char *const> arguments) {
     throw std::invalid_argument("no program is given");
   if (!options.outputs && !options.printCollectives && !options.check)
     throw std::invalid_argument("--outputs is missing");
+  if (options.check && options.rendezvous)
+    throw std::invalid_argument("--check needs all ranks in one process");
   return options;
 }
 

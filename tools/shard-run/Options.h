@@ -3,6 +3,7 @@
 #ifndef SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
 #define SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -14,7 +15,9 @@ namespace shardc::run {
 struct Options {
   std::string program;
   std::optional<std::string> inputs, outputs, weights, entry, transport;
+  std::optional<std::string> rendezvous;
   std::vector<int32_t> devices;
+  std::chrono::seconds timeout = std::chrono::minutes(10);
   bool printCollectives = false;
   bool check = false;
   bool help = false;

@@ -41,9 +41,10 @@ static std::string countGpus(int count) {
 }
 
 std::unique_ptr<DeviceGroup> createGpuGroup(const format::Program &program,
+                                            LocalRanks ranks,
                                             std::span<const int32_t> ordinals,
                                             std::chrono::milliseconds timeout) {
-  int numRanks = countRanks(program);
+  int numRanks = ranks.count;
   if (!ordinals.empty() && ordinals.size() != size_t(numRanks))
     failArgument("the program needs ", countGpus(numRanks),
                  ", but the list of devices has ", ordinals.size());
@@ -51,6 +52,11 @@ std::unique_ptr<DeviceGroup> createGpuGroup(const format::Program &program,
   if (numDevices < numRanks)
     fail(SHARDRT_ERROR_UNSUPPORTED, "the program needs ", countGpus(numRanks),
          ", but the NVIDIA driver finds ", numDevices);
+
+  std::vector<int32_t> byRank(numRanks);
+  std::iota(byRank.begin(), byRank.end(), ranks.first);
+  if (ordinals.empty())
+    ordinals = byRank;
   for (int32_t ordinal : ordinals) {
     if (ordinal < 0 || ordinal >= numDevices)
       failArgument("there is no GPU ", ordinal, "; the NVIDIA driver finds ",
@@ -58,11 +64,7 @@ std::unique_ptr<DeviceGroup> createGpuGroup(const format::Program &program,
     if (std::ranges::count(ordinals, ordinal) > 1)
       failArgument("GPU ", ordinal, " is chosen for more than one rank");
   }
-
-  std::vector<int32_t> byRank(numRanks);
-  std::iota(byRank.begin(), byRank.end(), 0);
-  return std::make_unique<GpuGroup>(
-      program, ordinals.empty() ? byRank : ordinals, timeout);
+  return std::make_unique<GpuGroup>(program, ordinals, timeout);
 }
 
 GpuGroup::GpuGroup(const format::Program &program,

@@ -7,8 +7,9 @@
 
 namespace shardc::runtime {
 
-/// `ordinals` has the GPU of each rank, or is empty.
+/// `ordinals` has the GPU of each of `ranks`, or is empty.
 std::unique_ptr<DeviceGroup> createGpuGroup(const format::Program &program,
+                                            LocalRanks ranks,
                                             std::span<const int32_t> ordinals,
                                             std::chrono::milliseconds timeout);
 

@@ -104,6 +104,7 @@ class InstanceOptions(Structure):
         ("num_devices", c_size_t),
         ("devices", POINTER(c_int32)),
         ("timeout_ms", c_uint64),
+        ("job", c_void_p),
     )
 
 

@@ -1,0 +1,379 @@
+//===- ConformanceTest.cpp - What every transport must do -----------------===//
+
+#include "Combine.h"
+#include "Encodings.h"
+#include "Error.h"
+#include "Fixtures.h"
+#include "Ranks.h"
+#include "TensorType.h"
+
+#include <cstring>
+#include <random>
+
+using namespace shardc::runtime;
+using namespace shardc::test;
+
+namespace {
+using Bytes = std::vector<std::byte>;
+using Counts = std::vector<int64_t>;
+
+/// One member's buffers, of i32.
+struct Exchange {
+  /// Message `from` -> `to` has `getLength(from, to)` values that name both.
+  Exchange(Rank &rank, int size, FunctionRef<int(int, int)> getLength)
+      : rank(rank) {
+    auto append = [&](int from, int to, auto &values, Counts &counts) {
+      counts.push_back(getLength(from, to) * sizeof(int32_t));
+      for (int i = 0; i < getLength(from, to); ++i)
+        values.push_back(from * 10000 + to * 100 + i);
+    };
+    std::vector<int32_t> sent;
+    for (int peer = 0; peer < size; ++peer) {
+      append(rank.number, peer, sent, sendCounts);
+      append(peer, rank.number, expected, receiveCounts);
+    }
+    send = rank.put(sent);
+    // One more, which nothing may touch.
+    expected.push_back(-1);
+    receive = rank.put(std::vector<int32_t>(expected.size(), -1));
+  }
+
+  Communicator::Request start(shardrt_collective_kind kind) {
+    return rank.world.start({kind, SHARDRT_I32, SHARDRT_SUM, send, sendCounts,
+                             receive, receiveCounts});
+  }
+
+  void finish(Communicator::Request request) {
+    rank.world.wait(request);
+    EXPECT_EQ(rank.get<int32_t>(receive, expected.size()), expected);
+  }
+
+  Rank &rank;
+  std::byte *send, *receive;
+  Counts sendCounts, receiveCounts;
+  std::vector<int32_t> expected;
+};
+
+/// What each member puts into a reduction, and what that must give.
+struct Reduction {
+  Reduction(shardrt_dtype dtype, shardrt_combiner combiner, int size,
+            int64_t count);
+
+  /// Expects `actual` to be the result from element `first` on.
+  void expectAt(int64_t first, Bytes actual) const;
+
+  shardrt_dtype dtype;
+  shardrt_combiner combiner;
+  int64_t elementBytes;
+  std::vector<Bytes> parts;
+  Bytes result;
+};
+
+class Conformance
+    : public testing::TestWithParam<std::tuple<std::string_view, int>> {
+protected:
+  void SetUp() override {
+    if (std::string obstacle = Ranks::findObstacle(transport, size);
+        !obstacle.empty())
+      GTEST_SKIP() << obstacle;
+  }
+
+  void run(FunctionRef<void(Rank &)> task) { Ranks(transport, size).run(task); }
+
+  void checkAllReduce(Ranks::Settings settings, const Counts &counts);
+  void checkReduceScatter(Ranks::Settings settings,
+                          FunctionRef<int(int member)> getLength);
+
+  std::string_view transport = std::get<0>(GetParam());
+  int size = std::get<1>(GetParam());
+};
+} // namespace
+
+/// Less scratch memory than the tests' reductions, which then take steps.
+static constexpr Ranks::Settings kCramped = {.largestReduction = 16};
+
+/// Integers span their type, so that sums wrap. Floats have all their digits,
+/// so that each rounding shows, except where any order must give one result.
+template <typename Encoding>
+static Encoding::Stored draw(std::mt19937_64 &random, shardrt_dtype dtype,
+                             shardrt_combiner combiner) {
+  using Wide = Encoding::Wide;
+  if constexpr (std::is_integral_v<Wide>) {
+    return dtype == SHARDRT_BOOL ? random() % 2 : random();
+  } else {
+    if (random() % 16 == 0)
+      return Encoding::narrow(NAN);
+    if (dtype >= SHARDRT_F32 &&
+        (combiner == SHARDRT_SUM || combiner == SHARDRT_PROD))
+      return Encoding::narrow(std::array{-2.0, 0.5, 1.0, 2.0}[random() % 4]);
+    return Encoding::narrow(
+        std::uniform_real_distribution<Wide>(-3, 3)(random));
+  }
+}
+
+Reduction::Reduction(shardrt_dtype dtype, shardrt_combiner combiner, int size,
+                     int64_t count)
+    : dtype(dtype), combiner(combiner), elementBytes(getElementBytes(dtype)),
+      parts(size, Bytes(count * elementBytes)), result(count * elementBytes) {
+  std::mt19937_64 random(count);
+  std::vector<const std::byte *> sources;
+  withEncoding(dtype, [&]<typename Encoding>(Encoding) {
+    for (Bytes &part : parts) {
+      std::generate_n(reinterpret_cast<Encoding::Stored *>(part.data()), count,
+                      [&] { return draw<Encoding>(random, dtype, combiner); });
+      sources.push_back(part.data());
+    }
+  });
+  combine(dtype, combiner, sources, std::array{result.data()}, result.size());
+}
+
+void Reduction::expectAt(int64_t first, Bytes actual) const {
+  withEncoding(dtype, [&]<typename Encoding>(Encoding) {
+    using Stored = Encoding::Stored;
+    const auto *got = reinterpret_cast<const Stored *>(actual.data());
+    const auto *wanted = reinterpret_cast<const Stored *>(result.data());
+    for (size_t i = 0; i < actual.size() / elementBytes; ++i) {
+      auto lhs = Encoding::widen(got[i]);
+      auto rhs = Encoding::widen(wanted[first + i]);
+      ASSERT_TRUE(lhs == rhs || (std::isnan(lhs) && std::isnan(rhs)))
+          << "element " << first + i << " of " << getName(dtype)
+          << " with combiner " << combiner << " is " << +lhs << ", not "
+          << +rhs;
+    }
+  });
+}
+
+static void forEachReduction(int size, int64_t count,
+                             FunctionRef<void(const Reduction &)> visit) {
+  for (int dtype = SHARDRT_BOOL; dtype <= SHARDRT_F64; ++dtype)
+    for (int combiner = SHARDRT_SUM; combiner <= SHARDRT_PROD; ++combiner)
+      visit(Reduction(shardrt_dtype(dtype), shardrt_combiner(combiner), size,
+                      count));
+}
+
+void Conformance::checkAllReduce(Ranks::Settings settings,
+                                 const Counts &counts) {
+  Ranks(transport, size, settings).run([&](Rank &rank) {
+    for (int64_t count : counts)
+      forEachReduction(size, count, [&](const Reduction &data) {
+        int64_t bytes = data.result.size();
+        std::byte *own = rank.put(data.parts[rank.number], data.elementBytes);
+        for (std::byte *result :
+             {rank.put(Bytes(bytes), data.elementBytes), own}) {
+          rank.world.allReduce(data.dtype, data.combiner, own, result, bytes);
+          data.expectAt(0, rank.get<std::byte>(result, bytes));
+        }
+      });
+  });
+}
+
+void Conformance::checkReduceScatter(Ranks::Settings settings,
+                                     FunctionRef<int(int)> getLength) {
+  Counts starts = {0};
+  for (int member = 0; member < size; ++member)
+    starts.push_back(starts.back() + getLength(member));
+  Ranks(transport, size, settings).run([&](Rank &rank) {
+    forEachReduction(size, starts.back(), [&](const Reduction &data) {
+      Counts counts;
+      for (int member = 0; member < size; ++member)
+        counts.push_back(getLength(member) * data.elementBytes);
+      int64_t bytes = counts[rank.number];
+      std::byte *own = rank.put(data.parts[rank.number], data.elementBytes);
+      std::byte *result = rank.put(Bytes(bytes), data.elementBytes);
+      rank.world.wait(rank.world.start({SHARDRT_REDUCE_SCATTER,
+                                        data.dtype,
+                                        data.combiner,
+                                        own,
+                                        counts,
+                                        result,
+                                        {&bytes, 1}}));
+      data.expectAt(starts[rank.number], rank.get<std::byte>(result, bytes));
+    });
+  });
+}
+
+/// Returns what each member gives, in order.
+template <typename T>
+static std::vector<T> gatherAll(Rank &rank, int size, std::vector<T> values) {
+  Counts counts(size, values.size() * sizeof(T));
+  std::byte *all = rank.put(std::vector<T>(size * values.size()));
+  rank.world.wait(rank.world.start({.kind = SHARDRT_ALL_GATHER,
+                                    .send = rank.put(values),
+                                    .sendCounts = std::span(counts).first(1),
+                                    .receive = all,
+                                    .receiveCounts = counts}));
+  return rank.get<T>(all, size * values.size());
+}
+
+static int32_t reduceOne(Rank &rank, Communicator &group,
+                         shardrt_combiner combiner, int32_t value) {
+  std::byte *data = rank.put(std::vector{value});
+  group.allReduce(SHARDRT_I32, combiner, data, data, sizeof(value));
+  return rank.get<int32_t>(data, 1)[0];
+}
+
+TEST_P(Conformance, AllReduceTakesEveryTypeAndCombiner) {
+  checkAllReduce({}, {0, 37});
+}
+
+TEST_P(Conformance, AllReduceMayExceedTheLargestReduction) {
+  checkAllReduce(kCramped, {3, 8 * size + 5});
+}
+
+TEST_P(Conformance, AllReduceOfManyHalvesRoundsOnce) {
+  Reduction data(SHARDRT_BF16, SHARDRT_SUM, size, 100'003);
+  run([&](Rank &rank) {
+    std::byte *own = rank.put(data.parts[rank.number]);
+    rank.world.allReduce(data.dtype, data.combiner, own, own,
+                         data.result.size());
+    data.expectAt(0, rank.get<std::byte>(own, data.result.size()));
+  });
+}
+
+TEST_P(Conformance, AllReduceGivesEveryoneTheSameBits) {
+  constexpr int kCount = 1000;
+  auto getPart = [](int rank, int i) { return std::sin(float(i + 7 * rank)); };
+  run([&](Rank &rank) {
+    std::vector<float> part(kCount), expected(kCount);
+    for (int i = 0; i < kCount; ++i) {
+      part[i] = getPart(rank.number, i);
+      for (int member = 0; member < size; ++member)
+        expected[i] += getPart(member, i);
+    }
+    std::byte *own = rank.put(part);
+    rank.world.allReduce(SHARDRT_F32, SHARDRT_SUM, own, own, kCount * 4);
+    std::vector sum = rank.get<float>(own, kCount);
+    EXPECT_THAT(sum, testing::Pointwise(testing::FloatNear(1e-5), expected));
+    std::vector all = gatherAll(rank, size, sum);
+    for (int member = 0; member < size; ++member)
+      EXPECT_EQ(std::memcmp(&all[member * kCount], sum.data(), kCount * 4), 0);
+  });
+}
+
+TEST_P(Conformance, AnAverageOfHalvesDoesNotOverflow) {
+  run([&](Rank &rank) {
+    std::vector<uint16_t> largestF16 = {0x7bff};
+    std::byte *own = rank.put(largestF16);
+    rank.world.allReduce(SHARDRT_F16, SHARDRT_AVG, own, own, 2);
+    EXPECT_EQ(rank.get<uint16_t>(own, 1), largestF16);
+  });
+}
+
+TEST_P(Conformance, ReduceScatterTakesEvenPieces) {
+  checkReduceScatter({}, [](int) { return 7; });
+}
+
+TEST_P(Conformance, ReduceScatterTakesUnevenAndEmptyPieces) {
+  checkReduceScatter(kCramped, [](int member) { return (member + 2) % 3 * 5; });
+}
+
+TEST_P(Conformance, AllGatherTakesEvenUnevenAndEmptyPieces) {
+  run([&](Rank &rank) {
+    for (int period : {1, 3}) {
+      for (int least : {0, 2}) {
+        auto getLength = [&](int from, int) { return least + from % period; };
+        Exchange data(rank, size, getLength);
+        // Everyone gets what is meant for member 0.
+        data.sendCounts.resize(1);
+        for (int32_t &value :
+             std::span(data.expected.begin(), std::prev(data.expected.end())))
+          value -= rank.number * 100;
+        data.finish(data.start(SHARDRT_ALL_GATHER));
+      }
+    }
+  });
+}
+
+TEST_P(Conformance, AllToAllTakesRaggedMessages) {
+  run([&](Rank &rank) {
+    Exchange data(rank, size,
+                  [](int from, int to) { return (1 + from + 2 * to) % 4; });
+    data.finish(data.start(SHARDRT_ALL_TO_ALL));
+  });
+}
+
+TEST_P(Conformance, PermuteMayBeARingOrHaveSeveralSendersToOne) {
+  run([&](Rank &rank) {
+    for (bool isRing : {true, false}) {
+      Exchange data(rank, size, [&](int from, int to) {
+        return from != to && to == (isRing ? (from + 1) % size : from / 2) ? 3
+                                                                           : 0;
+      });
+      data.finish(data.start(SHARDRT_PERMUTE));
+    }
+  });
+}
+
+TEST_P(Conformance, OneOperationOutlastsManyOthers) {
+  run([&](Rank &rank) {
+    Exchange slow(rank, size, [](int, int) { return 2; });
+    Communicator::Request request = slow.start(SHARDRT_ALL_TO_ALL);
+    for (int round = 0; round < 50; ++round) {
+      Exchange fast(rank, size, [&](int, int) { return round % 5; });
+      fast.finish(fast.start(SHARDRT_ALL_TO_ALL));
+    }
+    slow.finish(request);
+  });
+}
+
+TEST_P(Conformance, TheHostMayRunFarAhead) {
+  run([&](Rank &rank) {
+    HostTensor<int32_t> tensor({300});
+    std::byte *own = rank.put(tensor.values);
+    for (std::byte *next = own; next != own + 300 * 4; next += 4)
+      rank.world.allReduce(SHARDRT_I32, SHARDRT_SUM, next, next, 4);
+    EXPECT_EQ(rank.get<int32_t>(own, 300), tensor.times(size));
+  });
+}
+
+TEST_P(Conformance, GroupsAreIndependent) {
+  if (size % 2 != 0)
+    GTEST_SKIP() << "the ranks do not make two groups";
+  run([&](Rank &rank) {
+    std::vector<int> members;
+    for (int member = rank.number % 2; member < size; member += 2)
+      members.push_back(member);
+    std::unique_ptr<Communicator> group = rank.connect(members);
+    for (int round = 0; round <= rank.number % 2; ++round)
+      EXPECT_EQ(reduceOne(rank, *group, SHARDRT_MAX, rank.number),
+                members.back());
+    EXPECT_EQ(reduceOne(rank, rank.world, SHARDRT_SUM, 1), size);
+  });
+}
+
+TEST_P(Conformance, AFailingRankFreesTheOthersAndTheNextTaskWorks) {
+  if (Ranks::countProcesses() > 0)
+    GTEST_SKIP() << "processes do not recover";
+  Ranks ranks(transport, size);
+  for (int culprit : {0, size - 1}) {
+    auto task = [&](Rank &rank) {
+      if (rank.number == culprit)
+        fail(SHARDRT_ERROR_SYSTEM, "the cause");
+      Exchange first(rank, size, [](int, int) { return 1; });
+      Exchange second(rank, size, [](int, int) { return 1; });
+      Communicator::Request request = first.start(SHARDRT_ALL_TO_ALL);
+      second.start(SHARDRT_ALL_TO_ALL);
+      first.finish(request);
+    };
+    EXPECT_ERROR(ranks.run(task), "the cause");
+  }
+  ranks.run([&](Rank &rank) {
+    EXPECT_EQ(reduceOne(rank, rank.world, SHARDRT_SUM, 1), size);
+  });
+}
+
+static auto listConfigurations() {
+  std::vector<std::tuple<std::string_view, int>> configurations;
+  for (std::string_view transport : getTransportNames())
+    for (int size : {1, 2, 3, 4})
+      configurations.emplace_back(transport, size);
+  configurations.emplace_back("threads", 17);
+  return configurations;
+}
+
+INSTANTIATE_TEST_SUITE_P(Transport, Conformance,
+                         testing::ValuesIn(listConfigurations()),
+                         [](const auto &info) {
+                           return concat(std::get<0>(info.param), "_",
+                                         std::get<1>(info.param));
+                         });
