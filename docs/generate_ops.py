@@ -2,12 +2,13 @@
 
 import re
 import subprocess
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from shardc._importer import ops  # noqa: F401  # Registers the converters.
-from shardc._importer.registry import CONVERTERS
+from shardc._importer.decompositions.registry import DECOMPOSITIONS
+from shardc._importer.ops import CONVERTERS
 from shardc._toolchain import find_built
 
 ROOT = Path(__file__).parents[1]
@@ -44,6 +45,9 @@ is a dimension of two factors. Splitting a letter is free unless the row names o
 | halos | One exchange of what a rank reads beyond its part, or none if no rank does. |
 | a reshard | The split moves to another dimension, or the tensor is gathered. |
 
+Along a dimension that an input's axis splits, `nn.slice` and `nn.concat` cost halos instead of a
+reshard, and a slice of one index costs a partial result.
+
 The last column says which partial values pass through the op with no communication.
 [Partitioning](partitioning.md#rules) explains the rules, and `shard-opt --nn-describe-rules` shows
 those of your own module.
@@ -60,6 +64,10 @@ flip and roll become `nn.window`.
 
 | File | ATen ops |
 |---|---|"""
+
+DECOMPOSITIONS_INTRODUCTION = """
+These are written in terms of other ATen ops, in `python/shardc/_importer/decompositions`:
+"""
 
 
 def read_summaries() -> dict[str, str]:
@@ -130,5 +138,11 @@ def list_converters() -> Iterator[str]:
         yield f"| `{file}.py` | {', '.join(f'`{name}`' for name in sorted(names))} |"
 
 
+def list_decompositions() -> str:
+    names = sorted({op.overloadpacket.__name__ for op in DECOMPOSITIONS})
+    return textwrap.fill(", ".join(f"`{name}`" for name in names), width=100)
+
+
 if __name__ == "__main__":
     print(INTRODUCTION, *list_rules(), PYTORCH_INTRODUCTION, *list_converters(), sep="\n")
+    print(DECOMPOSITIONS_INTRODUCTION, list_decompositions(), sep="\n")

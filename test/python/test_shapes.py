@@ -3,7 +3,8 @@
 import torch
 import torch.nn.functional as F
 
-from comparison import cases, check_split, on_each_split, randint, randn
+from comparison import cases, check, check_split, on_each_split, randint, randn
+from shardc import Mesh, Shard
 
 X = randn(5, 6, 4)
 
@@ -78,3 +79,14 @@ def creations(x):
 )
 def test_ops(function, args, split):
     check_split(function, args, split)
+
+
+def test_a_shift_along_a_split_fetches_one_token():
+    x = randn(2, 64, 8)
+    program = check(lambda x: x[:, 1:] - x[:, :-1], [x], Mesh(x=4), in_placements=[Shard(1)])
+    assert [collective.input_bytes for collective in program.collectives] == [x[:, 0].nbytes]
+
+
+def test_an_element_from_another_rank_keeps_the_sign_of_zero():
+    x, index = torch.tensor([0.0, 1.0, 0.0, -0.0]), torch.tensor([3, 0])
+    check(lambda x, i: (1 / x[-1], 1 / x[i]), [x, index], Mesh(x=3), in_placements=[Shard(0), None])

@@ -36,6 +36,7 @@ shardc_library(ShardcNNDialect
   IR/ShardingRule.cpp
   IR/Signature.cpp
   IR/SizeParser.cpp
+  IR/Sliding.cpp
   IR/SoftmaxOps.cpp
   IR/SortOps.cpp
   IR/Subscripts.cpp

@@ -31,6 +31,7 @@ shardc_library(ShardcSPMDTransforms
   Transforms/CostModel.cpp
   Transforms/Halos.cpp
   Transforms/InsertReshards.cpp
+  Transforms/KeepSplits.cpp
   Transforms/Localize.cpp
   Transforms/LocalMoves.cpp
   Transforms/OpSplit.cpp

@@ -42,7 +42,8 @@ func.func @slice_starts_at_a_local_block(%a: tensor<15xf32> {spmd.layout = #spmd
 // CHECK: %[[IDS:.*]] = nn.check_index %arg1 below <10>
 // CHECK: nn.size <chunk_start(10, 4, rank.y)>
 // CHECK: %[[LOCAL:.*]] = arith.subi %[[IDS]]
-// CHECK: %[[PART:.*]] = nn.gather lenient "?,i->i" %arg0[%[[LOCAL]]]
+// CHECK: %[[NEGATED:.*]] = nn.gather lenient "?,i->i" %{{.*}}[%[[LOCAL]]]
+// CHECK: %[[PART:.*]] = arith.negf %[[NEGATED]]
 // CHECK: spmd.all_reduce %[[PART]]
 func.func @gather_checks_against_the_whole_table(%table: tensor<10xf32> {spmd.placement = #rows},
                                                  %ids: tensor<3xi64>) -> tensor<3xf32> {

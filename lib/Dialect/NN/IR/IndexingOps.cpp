@@ -5,6 +5,7 @@
 #include "shardc/Dialect/NN/IR/Subscripts.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
 
 using namespace shardc;
@@ -73,7 +74,18 @@ ShardingRule GatherOp::getShardingRule() {
 
 SmallVector<Value> GatherOp::localize(TensorBuilder &builder,
                                       const LocalView &view) {
-  return localizeIndexing(*this, builder, view);
+  bool isPartial = llvm::any_of(
+      zip(Subscripts(getSubscripts()).operands[0], view.factors), [](auto dim) {
+        return std::get<0>(dim) == Subscripts::kIndexed &&
+               !std::get<1>(dim).isWhole();
+      });
+  if (!isPartial || getLenient() || !isa<FloatType>(getType().getElementType()))
+    return localizeIndexing(*this, builder, view);
+  // The other ranks must add -0, as +0 would take the sign off an element -0.
+  LocalView negated = view;
+  negated.operands[0] = arith::NegFOp::create(builder, view.operands[0]);
+  return {arith::NegFOp::create(
+      builder, localizeIndexing(*this, builder, negated).front())};
 }
 
 SmallVector<Value> GatherOp::differentiate(TensorBuilder &builder,

@@ -4,6 +4,8 @@
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
 namespace shardc::nn {
 #define GEN_PASS_DEF_DECOMPOSEPASS
 #include "shardc/Dialect/NN/Transforms/Passes.h.inc"
@@ -17,7 +19,9 @@ struct DecomposePass : impl::DecomposePassBase<DecomposePass> {
     bool changed = true;
     while (std::exchange(changed, false)) {
       getOperation()->walk([&](CompositeOpInterface op) {
-        if (llvm::is_contained(keep, op->getName().getStringRef()))
+        // An op in a region of its function, as in a fusion, is spoken for.
+        if (!isa<func::FuncOp>(op->getParentOp()) ||
+            llvm::is_contained(keep, op->getName().getStringRef()))
           return;
         TensorBuilder builder(op.getLoc(), op);
         op->replaceAllUsesWith(op.decompose(builder));

@@ -2,6 +2,7 @@
 
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/NN/IR/Subscripts.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 #include "shardc/Support/SizeProof.h"
 
@@ -15,7 +16,6 @@ namespace shardc::nn {
 using namespace shardc;
 using namespace shardc::nn;
 
-static constexpr unsigned kMaxRank = 26;
 static constexpr int64_t kMaxElements = int64_t{1} << 48;
 
 namespace {

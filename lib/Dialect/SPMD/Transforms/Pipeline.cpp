@@ -21,6 +21,7 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   pm.addPass(nn::createVerifyProgramPass());
   pm.addPass(nn::createDifferentiatePass());
   addCleanup(pm);
+  pm.addPass(createKeepSplitsPass());
   pm.addPass(createPropagatePass());
   if (trace != Trace::None)
     pm.addPass(createTracePass({/*oneRank=*/trace == Trace::OneRank}));

@@ -121,9 +121,7 @@ static void writeBack(FunctionPlan &plan, Weights &weights) {
 /// Results go last: they are reached by a reshard if need be.
 static void propagate(func::FuncOp function, Weights &weights) {
   FunctionPlan plan(function);
-  for (auto [index, layout] : llvm::enumerate(plan.arguments))
-    if (!isWeight(function, index))
-      layout = getArgumentLayout(function, index);
+  plan.placeInputs();
   spreadAxes(plan);
 
   addWeights(plan, weights);

@@ -74,6 +74,25 @@ def NN_WindowedOpInterface
   ];
 }
 
+def NN_SlidingOpInterface
+    : OpInterface<"SlidingOpInterface", [NN_ShardableOpInterface]> {
+  let cppNamespace = "::shardc::nn";
+  let description = [{
+    An op that moves elements along one dimension. Its rule lets only the
+    position within a block be split there, which suits weights, whose cuts the
+    compiler chooses. For any other split it has a second form.
+  }];
+  let methods = [
+    InterfaceMethod<"That dimension.", "unsigned", "getDim", (ins),
+      "return $_op.getDim();">,
+    InterfaceMethod<[{
+      Builds the result from ops that leave the dimension split, or builds
+      nothing and returns null.
+    }], "::mlir::Value", "decomposeAlongSplit",
+      (ins "TensorBuilder &":$builder)>,
+  ];
+}
+
 def NN_CompositeOpInterface : OpInterface<"CompositeOpInterface"> {
   let cppNamespace = "::shardc::nn";
   let description = "An op that code generation sees as simpler ops.";

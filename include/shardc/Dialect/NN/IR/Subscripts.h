@@ -7,6 +7,8 @@
 
 namespace shardc::nn {
 
+inline constexpr unsigned kMaxRank = 26;
+
 /// The parts of a text such as "mk,kn->mn", which must outlive this. Each
 /// character stands for a dimension.
 struct Subscripts {

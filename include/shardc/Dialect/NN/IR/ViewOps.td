@@ -57,8 +57,10 @@ def NN_TransposeOp : NN_Op<"transpose",
   let hasFolder = 1;
 }
 
+defvar NN_Sliding = [DeclareOpInterfaceMethods<NN_SlidingOpInterface>];
+
 def NN_SliceOp : NN_Op<"slice",
-    NN_SameElementType # NN_Differentiable, ["localize"]> {
+    NN_SameElementType # NN_Differentiable # NN_Sliding, ["localize"]> {
   let summary = "Takes evenly spaced indices of one dimension";
   let description = [{
     Takes `start`, `start + step` and so on, as many as the result has.
@@ -86,7 +88,7 @@ def NN_SliceOp : NN_Op<"slice",
 }
 
 def NN_ConcatOp : NN_Op<"concat",
-    NN_Differentiable # [SameOperandsAndResultElementType]> {
+    NN_Differentiable # NN_Sliding # [SameOperandsAndResultElementType]> {
   let summary = "Joins tensors along one dimension";
   let description = [{
     ```mlir

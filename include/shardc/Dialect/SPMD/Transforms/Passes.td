@@ -11,6 +11,17 @@ class SPMD_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::shardc::spmd::SPMDDialect"];
 }
 
+def KeepSplitsPass : SPMD_Pass<"spmd-keep-splits"> {
+  let summary = "Rewrites slices and concats along a dimension that is split";
+  let description = [{
+    Follows the inputs' axes forward. Where one reaches the dimension that an op
+    slices or joins, the op becomes windows, so that `x[:, 1:]` of a split
+    sequence fetches one token instead of moving the whole tensor.
+  }];
+  let statistics = [
+    Statistic<"numRewrites", "rewrites", "Number of ops rewritten">];
+}
+
 def PropagatePass : SPMD_Pass<"spmd-propagate"> {
   let summary = "Decides the layout of every value";
   let description = [{

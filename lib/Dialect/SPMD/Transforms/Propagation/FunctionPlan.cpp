@@ -12,9 +12,26 @@ FunctionPlan::FunctionPlan(func::FuncOp function)
     : function(function), mesh(getMesh(function)),
       arguments(function.getNumArguments()), results(function.getNumResults()) {
   for (Operation &op : function.front())
-    if (std::optional<nn::ShardingRule> rule = nn::findShardingRule(&op))
-      splits[&op] = std::make_unique<OpSplit>(
-          std::make_shared<const nn::ShardingRule>(std::move(*rule)));
+    addOp(&op);
+}
+
+void FunctionPlan::placeInputs() {
+  for (auto [index, layout] : llvm::enumerate(arguments))
+    if (nn::getRole(function, index) == nn::ArgumentRole::Input)
+      layout = getArgumentLayout(function, index);
+}
+
+void FunctionPlan::addOp(Operation *op) {
+  if (splits.contains(op))
+    return;
+  if (std::optional<nn::ShardingRule> rule = nn::findShardingRule(op))
+    splits[op] = std::make_unique<OpSplit>(
+        std::make_shared<const nn::ShardingRule>(std::move(*rule)));
+}
+
+void FunctionPlan::eraseOp(Operation *op) {
+  splits.erase(op);
+  op->erase();
 }
 
 OpSplit *FunctionPlan::findSplit(Operation *op) {

@@ -14,6 +14,13 @@ struct FunctionPlan {
   /// Nothing is decided. Every op must have a rule, or layouts of its own.
   explicit FunctionPlan(func::FuncOp function);
 
+  /// Gives the inputs their annotated layouts.
+  void placeInputs();
+
+  /// These follow changes to the function. Adding an op twice does nothing.
+  void addOp(Operation *op);
+  void eraseOp(Operation *op);
+
   /// Null for the return, and for ops that state their own layouts.
   OpSplit *findSplit(Operation *op);
 
@@ -36,6 +43,9 @@ struct FunctionPlan {
 private:
   DenseMap<Operation *, std::unique_ptr<OpSplit>> splits;
 };
+
+/// Splits `op` like its operands, as far as it is undecided.
+void adoptOperands(FunctionPlan &plan, Operation &op);
 
 /// Spreads the axes that are decided over the ops, forward and backward, until
 /// nothing changes.

@@ -26,12 +26,16 @@ static SmallVector<OpOperand *> orderOperands(Operation &op) {
   return operands;
 }
 
+void spmd::adoptOperands(FunctionPlan &plan, Operation &op) {
+  if (OpSplit *split = plan.findSplit(&op))
+    for (OpOperand *operand : orderOperands(op))
+      if (std::optional<Layout> offer = plan.getOffer(operand->get()))
+        split->adoptOperand(operand->getOperandNumber(), *offer);
+}
+
 static void spreadForward(FunctionPlan &plan) {
   for (Operation &op : plan.function.front())
-    if (OpSplit *split = plan.findSplit(&op))
-      for (OpOperand *operand : orderOperands(op))
-        if (std::optional<Layout> offer = plan.getOffer(operand->get()))
-          split->adoptOperand(operand->getOperandNumber(), *offer);
+    adoptOperands(plan, op);
 }
 
 static bool spreadBackward(FunctionPlan &plan) {

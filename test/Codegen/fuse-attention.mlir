@@ -1,0 +1,55 @@
+// RUN: shard-opt %s --nn-differentiate --nn-decompose=keep=nn.attend --canonicalize --cse \
+// RUN:   --gpu-fuse-attention | FileCheck %s
+
+!q = tensor<2x20x8xf32>
+!half = tensor<2x20x8xbf16>
+!long = tensor<4x4096xf32>
+
+// CHECK-LABEL: @scores_and_masks_stay_inside
+// CHECK-NOT: 20x20
+// CHECK: exec.fusion {{.*}} -> (tensor<2x20xf32>, tensor<2x20xf32>, tensor<2x20x8xf32>)
+// CHECK: nn.iota
+// CHECK: nn.contract
+// CHECK: nn.attend
+// CHECK-NEXT: exec.yield
+// CHECK-NOT: 20x20
+// CHECK: return
+func.func @scores_and_masks_stay_inside(%q: !q, %k: !q, %v: !q) -> !q {
+  %0 = nn.attention causal %q, %k, %v scale = 0.5 : !q, !q, !q -> !q
+  return %0 : !q
+}
+
+// CHECK-LABEL: @halves_are_read_as_they_are
+// CHECK: exec.fusion {{.*}} : (tensor<2x20x8xbf16>{{.*}}) ->
+func.func @halves_are_read_as_they_are(%x: !half) -> !half {
+  %0 = nn.attention %x, %x, %x scale = 0.5 : !half, !half, !half -> !half
+  return %0 : !half
+}
+
+// CHECK-LABEL: @each_gradient_is_a_fusion
+// CHECK-COUNT-4: exec.fusion
+// CHECK-NOT: exec.fusion
+// CHECK: return
+func.func @each_gradient_is_a_fusion(%q: !q {nn.requires_grad}, %k: !q {nn.requires_grad},
+                                     %v: !q {nn.requires_grad}) -> tensor<f32> {
+  %0 = nn.attention %q, %k, %v scale = 0.5 : !q, !q, !q -> !q
+  %1 = nn.reduce sum %0 dims = [0, 1, 2] : !q -> tensor<f32>
+  return %1 : tensor<f32>
+}
+
+// CHECK-LABEL: @heads_too_long_for_the_chip
+// CHECK-NOT: exec.fusion
+// CHECK: return
+func.func @heads_too_long_for_the_chip(%x: !long) -> !long {
+  %0 = nn.attention %x, %x, %x scale = 0.5 : !long, !long, !long -> !long
+  return %0 : !long
+}
+
+// CHECK-LABEL: @other_chains_are_left_to_the_library
+// CHECK-NOT: exec.fusion
+// CHECK: return
+func.func @other_chains_are_left_to_the_library(%x: !q) -> !q {
+  %0 = nn.contract "bik,bjk->bij" %x, %x : !q, !q -> tensor<2x20x20xf32>
+  %1 = nn.contract "bik,bkj->bij" %0, %x : tensor<2x20x20xf32>, !q -> !q
+  return %1 : !q
+}
