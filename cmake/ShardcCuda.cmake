@@ -15,7 +15,21 @@ if(NOT SHARDC_ENABLE_CUDA)
   return()
 endif()
 
-find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${roots} PATH_SUFFIXES include)
+# Passes over an older toolkit, and over the part of one that PyTorch brings.
+function(shardc_check_cuda_headers result folder)
+  file(STRINGS ${folder}/cuda.h line REGEX "^#define CUDA_VERSION ")
+  string(REGEX MATCH "[0-9]+" version "${line}")
+  if(NOT version GREATER_EQUAL 13000 OR NOT EXISTS ${folder}/crt/host_defines.h)
+    set(${result} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+find_path(CUDA_INCLUDE_DIR cuda.h HINTS ${roots} PATH_SUFFIXES include
+  VALIDATOR shardc_check_cuda_headers)
+if(CUDA_INCLUDE_DIR)
+  cmake_path(GET CUDA_INCLUDE_DIR PARENT_PATH toolkit)
+  list(PREPEND roots ${toolkit})
+endif()
 find_path(CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${roots} PATH_SUFFIXES include)
 find_path(CUSOLVER_INCLUDE_DIR cusolverDn.h HINTS ${roots} PATH_SUFFIXES include)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${roots} PATH_SUFFIXES include)
@@ -40,7 +54,8 @@ if(NOT missing)
 elseif(SHARDC_ENABLE_CUDA STREQUAL "AUTO")
   message(STATUS "Building for CPUs only, since these were not found: ${missing}")
 else()
-  message(FATAL_ERROR "The CUDA target needs ${missing}. Set CUDAToolkit_ROOT.")
+  message(FATAL_ERROR "The CUDA target needs ${missing} of CUDA 13. "
+    "Set CUDAToolkit_ROOT, or SHARDC_ENABLE_CUDA=OFF.")
 endif()
 
 # Compiles each CUDA C++ source NAME.cu to NAME.ptx in the current build folder.

@@ -8,13 +8,30 @@
 #include "ProgramBuilder.h"
 
 #include <atomic>
+#include <cstring>
 
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <link.h>
+
+using namespace shardc;
 using namespace shardc::test;
 
 static std::atomic<size_t> numAllocations;
 
+/// The stand-ins for NVIDIA's libraries allocate freely.
+static bool isCalledByAStandIn() {
+  void *frames[64];
+  return std::any_of(
+      frames, frames + backtrace(frames, std::size(frames)), [](void *frame) {
+        dl_find_object object;
+        return _dl_find_object(frame, &object) == 0 &&
+               std::strstr(object.dlfo_link_map->l_name, "/stand-ins/");
+      });
+}
+
 void *operator new(size_t bytes) {
-  ++numAllocations;
+  numAllocations += !isCalledByAStandIn();
   if (void *memory = std::malloc(bytes))
     return memory;
   throw std::bad_alloc();
@@ -24,7 +41,6 @@ void operator delete(void *memory, size_t) noexcept { std::free(memory); }
 
 TEST(Allocation, NoneInACallOfAnySize) {
   ProgramBuilder b({3});
-  b.program.failures = {"unused"};
   Value n = b.addSymbol("n", 1, 9);
   Layout rows = {{{n, {0}}}, {{5}}}, columns = {{{n}}, {{5, {0}}}};
   Layout whole = {{{n}}, {{5}}};
@@ -36,6 +52,19 @@ TEST(Allocation, NoneInACallOfAnySize) {
       {{b.at(Space::Arena, 0), b.at(Space::Arena, 0, 256), columns, rows}}));
   b.wait(b.start(CollectiveKind::AllGather, {0},
                  {{b.at(Space::Arena, 0, 256), b.output(0), rows, whole}}));
+  format::MatmulT matmul;
+  matmul.element_type = ElementType::F32;
+  matmul.m = matmul.n = b.getIndex(n);
+  matmul.k = b.getIndex(5);
+  matmul.lhs = b.getMatrices(b.output(0), /*transposed=*/false, 5);
+  matmul.rhs = b.getMatrices(b.output(0), /*transposed=*/true, 5);
+  matmul.result = b.getMatrices(b.at(Space::Arena, 0), /*transposed=*/false, 9);
+  // On the CPU, the library's own buffers would count.
+  if (isTestingCuda())
+    b.addStep(std::move(matmul));
+  b.addStep(b.getLibraryCall(
+      format::Routine::SortAscending, ElementType::F32, {1, 1, 5, 5},
+      b.output(0), {b.at(Space::Arena, 0), b.at(Space::Arena, 0, 256)}));
   shardrt::Program program = b.load();
 
   size_t before = numAllocations;

@@ -19,6 +19,22 @@ target_compile_definitions(RuntimeTestSupport PUBLIC
   RESIDENT_TEST_KERNELS="$<TARGET_FILE:ResidentTestKernels>")
 target_link_libraries(RuntimeTestSupport
   PUBLIC shardrt ShardcFormat GTest::gmock GTest::gtest_main)
+if(SHARDC_CUDA)
+  shardc_embed_ptx(RuntimeTestSupport TestKernels.cu)
+  target_compile_definitions(RuntimeTestSupport
+    PRIVATE STAND_IN_DIR="${SHARDC_STAND_IN_DIR}")
+  target_link_libraries(RuntimeTestSupport PRIVATE ShardrtCore)
+  add_dependencies(RuntimeTestSupport StandIns)
+endif()
+
+# Runs the tests of `target` that match `filter` a second time, on GPUs.
+function(shardc_test_on_gpus_too target filter)
+  if(SHARDC_CUDA)
+    gtest_discover_tests(${target} NO_PRETTY_VALUES TEST_PREFIX OnGpus.
+      TEST_FILTER ${filter}
+      PROPERTIES TIMEOUT 120 ENVIRONMENT SHARDC_TEST_TARGET=cuda)
+  endif()
+endfunction()
 
 add_executable(RuntimeTests
   CollectiveTest.cpp
@@ -37,6 +53,8 @@ set_source_files_properties(ShardRunTest.cpp
   PROPERTIES COMPILE_DEFINITIONS SHARD_RUN="$<TARGET_FILE:shard-run>")
 target_link_libraries(RuntimeTests PRIVATE RuntimeTestSupport ShardrtCore)
 gtest_discover_tests(RuntimeTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
+shardc_test_on_gpus_too(RuntimeTests
+  "Collective.*:Instance*:LibraryCall.*:MatmulTest*:Weights.*-*OnTheCpu")
 
 add_subdirectory(Transport)
 
@@ -45,6 +63,7 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
   add_executable(RuntimeAllocationTest AllocationTest.cpp)
   target_link_libraries(RuntimeAllocationTest PRIVATE RuntimeTestSupport)
   gtest_discover_tests(RuntimeAllocationTest PROPERTIES TIMEOUT 120)
+  shardc_test_on_gpus_too(RuntimeAllocationTest "*")
 endif()
 
 add_test(NAME Library.IsFitToEmbed
@@ -52,3 +71,7 @@ add_test(NAME Library.IsFitToEmbed
           -DHEADER=${PROJECT_SOURCE_DIR}/include/shardrt/shardrt.h
           -DNM=${CMAKE_NM} -DSTRIP=${CMAKE_STRIP}
           -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckLibrary.cmake)
+
+if(SHARDC_CUDA)
+  add_subdirectory(CUDA)
+endif()

@@ -117,7 +117,7 @@ TEST(Collective, MovesBetweenRandomLayouts) {
     return layout;
   };
   Layout whole = {{{6}}, {{33}}};
-  for (int trial = 0; trial < 60; ++trial) {
+  for (int trial = 0; trial < (isTestingCuda() ? 5 : 60); ++trial) {
     SCOPED_TRACE(trial);
     std::vector<int64_t> mesh = {1 + trial % 3, 2 + trial % 4};
     Layout has = drawLayout(), wants = drawLayout();

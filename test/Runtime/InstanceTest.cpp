@@ -30,7 +30,7 @@ static void expectIdentity(const shardrt::Instance &instance, int64_t batch) {
 }
 
 TEST(Instance, TakesEverySizeOnAnyNumberOfRanks) {
-  for (int64_t numRanks : {1, 2, 5, 32}) {
+  for (int64_t numRanks : {1, 2, 5, isTestingCuda() ? 8 : 32}) {
     auto instance = shardrt::createInstance(buildIdentity(numRanks).load());
     for (int64_t batch : {8, 1, 0, 5, 5, 8})
       expectIdentity(instance, batch);
@@ -165,7 +165,7 @@ TEST(Instance, CombinesPartialOutputs) {
   }
 }
 
-TEST(Instance, WorksInTheCallersMemoryWhereItCan) {
+TEST(Instance, WorksInTheCallersMemoryOnTheCpu) {
   ProgramBuilder b({2});
   b.addInput({{{4, {0}}}, {{3}}});
   for (int i = 0; i < 2; ++i)

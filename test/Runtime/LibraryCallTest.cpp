@@ -13,19 +13,11 @@ static shardrt::Program buildEigenvalues(
     const std::function<void(ProgramBuilder &, format::LibraryCallT &)> &edit =
         {}) {
   ProgramBuilder b({2});
-  b.program.failures = {"not finite", "not converged"};
   b.addInput({{{2, {0}}}, {{2}}, {{2}}});
   b.addOutput({{{2, {0}}}, {{2}}});
-  format::LibraryCallT call;
-  call.routine = format::Routine::Eigenvalues;
-  call.element_type = ElementType::F32;
-  call.batch = b.getIndex(1);
-  call.rows = call.columns = call.count = b.getIndex(2);
-  call.max_rows = call.max_columns = 2;
-  call.input = std::make_unique<format::Address>(b.input(0));
-  call.results = {b.output(0)};
-  call.not_finite_status = 1;
-  call.not_converged_status = 2;
+  format::LibraryCallT call =
+      b.getLibraryCall(format::Routine::Eigenvalues, ElementType::F32,
+                       {1, 2, 2, 2}, b.input(0), {b.output(0)});
   if (edit)
     edit(b, call);
   b.addStep(std::move(call));

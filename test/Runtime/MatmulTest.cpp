@@ -32,12 +32,9 @@ struct Operand {
 
   std::unique_ptr<format::MatricesT> describe(ProgramBuilder &b,
                                               format::Address address) const {
-    auto matrices = std::make_unique<format::MatricesT>();
-    matrices->address = std::make_unique<format::Address>(address);
-    matrices->transposed = transposed;
-    matrices->leading_stride = b.getIndex(getLines() == 1 ? 0 : getLeading());
-    matrices->batch_strides = {b.getIndex(getOuter()), b.getIndex(getInner())};
-    return matrices;
+    return b.getMatrices(address, transposed,
+                         getLines() == 1 ? 0 : getLeading(),
+                         {getOuter(), getInner()});
   }
 };
 
@@ -49,10 +46,11 @@ template <typename T>
 static void expectProduct(Operand lhs, Operand rhs) {
   ElementType type = sizeof(T) == 4 ? ElementType::F32 : ElementType::F64;
   Operand result = {lhs.rows, rhs.columns, false, lhs.padding};
-  ProgramBuilder b({2});
+  int64_t numRanks = isTestingCuda() ? 1 : 2;
+  ProgramBuilder b({numRanks});
   b.addInput({{{lhs.getSize()}}}, type);
   b.addInput({{{rhs.getSize()}}}, type);
-  b.addOutput({{{2, {0}}}, {{result.getSize()}}}, type);
+  b.addOutput({{{numRanks, {0}}}, {{result.getSize()}}}, type);
   format::MatmulT matmul;
   matmul.element_type = type;
   matmul.batch = {b.getIndex(2), b.getIndex(3)};
@@ -70,7 +68,11 @@ static void expectProduct(Operand lhs, Operand rhs) {
     value = int(value) % 7 - 3;
   for (T &value : y.values)
     value = int(value) % 11 - 5;
-  HostTensor<T> actual({2, result.getSize()}, kUnwritten), expected = actual;
+  HostTensor<T> actual({numRanks, result.getSize()}, kUnwritten);
+  // The gaps between rows come back as they are in a GPU's new memory.
+  if (isTestingCuda())
+    std::ranges::fill(actual.values, 0);
+  HostTensor<T> expected = actual;
   for (int64_t matrix = 0; matrix < 6; ++matrix) {
     for (int64_t i = 0; i < result.rows; ++i) {
       for (int64_t j = 0; j < result.columns; ++j) {
@@ -78,7 +80,8 @@ static void expectProduct(Operand lhs, Operand rhs) {
         for (int64_t k = 0; k < lhs.columns; ++k)
           sum += x.values[lhs.locate(matrix, i, k)] *
                  y.values[rhs.locate(matrix, k, j)];
-        for (int64_t offset : {int64_t(0), result.getSize()}) {
+        for (int64_t rank = 0; rank < numRanks; ++rank) {
+          int64_t offset = rank * result.getSize();
           expected.values[offset + result.locate(matrix, i, j)] = sum;
           actual.values[offset + result.locate(matrix, i, j)] = NAN;
         }
@@ -95,16 +98,18 @@ using FloatTypes = testing::Types<float, double>;
 TYPED_TEST_SUITE(MatmulTest, FloatTypes);
 
 TYPED_TEST(MatmulTest, TakesAnyShapeAndOrientation) {
+  // GPUs are slow to start, so they take every third case.
+  int step = isTestingCuda() ? 3 : 1, trial = 0;
   for (int64_t m : {0, 1, 5, 50})
     for (int64_t n : {0, 1, 7, 67})
       for (int64_t k : {0, 1, 3, 400})
-        for (int flags = 0; flags < 8; ++flags)
+        for (int flags = trial++ % step; flags < 8; flags += step)
           expectProduct<TypeParam>(
               {m, k, bool(flags & 1), flags & 4},
               {k, n, bool(flags & 2), flags & 4, /*repeatsOuter=*/true});
 }
 
-TYPED_TEST(MatmulTest, LeavesNoThreadPoolBehind) {
+TYPED_TEST(MatmulTest, LeavesNoThreadPoolOnTheCpu) {
   // A library's pool for rank 0 would belong to this thread, and so outlive the
   // instance. Ranks that have just ended may still be listed, and are ignored.
   auto countOthers = [] {

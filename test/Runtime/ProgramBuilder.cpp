@@ -5,9 +5,42 @@
 #include "Fixtures.h"
 #include "shardc/Format/Envelope.h"
 
+#ifdef STAND_IN_DIR
+#include "CUDA/Driver.h"
+#endif
+
 #include <sys/utsname.h>
 
 namespace shardc::test {
+
+bool isTestingCuda() {
+  const char *target = std::getenv("SHARDC_TEST_TARGET");
+  return target && std::string_view(target) == "cuda";
+}
+
+#ifdef STAND_IN_DIR
+static constexpr std::string_view kTestPtx =
+#include "TestKernels.ptx.inc"
+    ;
+
+/// Before `main`, while there is one thread. An empty path means real GPUs.
+[[gnu::constructor]] static void chooseStandIns() {
+  setenv("SHARDRT_CUDA_LIBRARY_PATH", STAND_IN_DIR, /*overwrite=*/0);
+  setenv("SHARDC_STAND_IN_DEVICES", "16", /*overwrite=*/0);
+}
+
+void requireGpus(int64_t count) {
+  if (count <= runtime::getDriver().numDevices)
+    return;
+  [&] { GTEST_SKIP() << "it needs " << count << " GPUs"; }();
+  // GoogleTest takes this for a result that has been reported.
+  throw testing::AssertionException(
+      {testing::TestPartResult::kSkip, __FILE__, __LINE__, ""});
+}
+#else
+static constexpr std::string_view kTestPtx;
+void requireGpus(int64_t) { throw std::logic_error("this build has no CUDA"); }
+#endif
 
 ProgramBuilder::ProgramBuilder(std::vector<int64_t> mesh,
                                const char *kernelsPath) {
@@ -23,7 +56,17 @@ ProgramBuilder::ProgramBuilder(std::vector<int64_t> mesh,
   program.architecture = host.machine;
   std::string code = readFile(kernelsPath);
   program.code.assign(code.begin(), code.end());
+  if (isTestingCuda()) {
+    requireGpus(std::reduce(mesh.begin(), mesh.end(), 1, std::multiplies()));
+    targetCuda();
+  }
   addEntry("main");
+}
+
+void ProgramBuilder::targetCuda() {
+  program.target = "cuda";
+  program.architecture = "sm_80";
+  program.code.assign(kTestPtx.begin(), kTestPtx.end());
 }
 
 void ProgramBuilder::addEntry(std::string name) {
@@ -162,6 +205,8 @@ void ProgramBuilder::call(std::string kernel,
   call.buffers = std::move(buffers);
   for (Value scalar : scalars)
     call.scalars.push_back(getIndex(scalar));
+  call.blocks = getIndex(2);
+  call.threads = 64;
   addStep(std::move(call));
 }
 
@@ -198,6 +243,38 @@ void ProgramBuilder::wait(uint32_t start) {
   format::CollectiveWaitT wait;
   wait.start = start;
   addStep(wait);
+}
+
+std::unique_ptr<format::MatricesT>
+ProgramBuilder::getMatrices(format::Address address, bool transposed,
+                            int64_t leadingStride,
+                            const std::vector<int64_t> &batchStrides) {
+  auto matrices = std::make_unique<format::MatricesT>();
+  matrices->address = std::make_unique<format::Address>(address);
+  matrices->transposed = transposed;
+  matrices->leading_stride = getIndex(leadingStride);
+  for (int64_t stride : batchStrides)
+    matrices->batch_strides.push_back(getIndex(stride));
+  return matrices;
+}
+
+format::LibraryCallT
+ProgramBuilder::getLibraryCall(format::Routine routine, ElementType type,
+                               RoutineSizes sizes, format::Address input,
+                               std::vector<format::Address> results) {
+  format::LibraryCallT call;
+  call.routine = routine;
+  call.element_type = type;
+  call.batch = getIndex(sizes.batch);
+  call.rows = getIndex(call.max_rows = sizes.rows);
+  call.columns = getIndex(call.max_columns = sizes.columns);
+  call.count = getIndex(sizes.count);
+  call.input = std::make_unique<format::Address>(input);
+  call.results = std::move(results);
+  program.failures = {"not finite", "not converged"};
+  call.not_finite_status = 1;
+  call.not_converged_status = 2;
+  return call;
 }
 
 std::vector<uint8_t> ProgramBuilder::seal() const {

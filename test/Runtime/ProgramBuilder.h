@@ -37,8 +37,19 @@ struct Move {
   ElementType type = ElementType::F32;
 };
 
-/// Builds a program with the kernels of TestKernels.c and an entry point
-/// "main".
+struct RoutineSizes {
+  int64_t batch, rows, columns, count;
+};
+
+/// Whether programs are for CUDA unless they say otherwise, so that a test can
+/// run on both devices. `SHARDC_TEST_TARGET=cuda` makes it so.
+bool isTestingCuda();
+
+/// Ends the test as skipped, unless there are this many GPUs.
+void requireGpus(int64_t count);
+
+/// Builds a program with the kernels of TestKernels.c or TestKernels.cu, and an
+/// entry point "main".
 class ProgramBuilder {
 public:
   /// The bound that every buffer gets.
@@ -46,6 +57,8 @@ public:
 
   explicit ProgramBuilder(std::vector<int64_t> mesh,
                           const char *kernelsPath = TEST_KERNELS);
+
+  void targetCuda();
 
   /// What follows goes into this entry point.
   void addEntry(std::string name);
@@ -74,6 +87,14 @@ public:
   uint32_t start(CollectiveKind kind, const std::vector<int> &axes,
                  const std::vector<Move> &moves, Combiner = Combiner::Sum);
   void wait(uint32_t start);
+
+  std::unique_ptr<format::MatricesT>
+  getMatrices(format::Address address, bool transposed, int64_t leadingStride,
+              const std::vector<int64_t> &batchStrides = {});
+  /// A factorization fails with "not finite" or "not converged".
+  format::LibraryCallT getLibraryCall(format::Routine routine, ElementType type,
+                                      RoutineSizes sizes, format::Address input,
+                                      std::vector<format::Address> results);
 
   template <typename Action>
   void addStep(Action action) {

@@ -132,6 +132,10 @@ TEST(Program, RefusesToStartWhatCannotRunHere) {
                "not in this build");
   EXPECT_ERROR(shardrt::createInstance(b.load(), {.transport = "tcp"}),
                "no transport 'tcp'");
+  int32_t devices[] = {0, 1};
+  EXPECT_ERROR(
+      shardrt::createInstance(b.load(), {.num_devices = 2, .devices = devices}),
+      "devices are chosen, but the program is for CPUs");
   b.program.kernels[0] = "absent";
   EXPECT_ERROR(shardrt::createInstance(b.load()), "lacks the kernel 'absent'");
   b.program.code.assign(100, 'x');
@@ -147,6 +151,11 @@ TEST(Program, RefusesToStartWhatCannotRunHere) {
   EXPECT_ERROR(shardrt::createInstance(b.load()), "is for riscv64");
   b.program.target = "tpu";
   EXPECT_ERROR(shardrt::createInstance(b.load()), "target 'tpu'");
+#ifndef SHARDRT_CUDA
+  b.program.target = "cuda";
+  EXPECT_ERROR(shardrt::createInstance(b.load()),
+               "is for the target 'cuda', which is not in this build");
+#endif
 }
 
 TEST(Program, KeepsItsOwnCodeAmongOthers) {

@@ -85,6 +85,14 @@ TEST(Region, OverlapMatchesBruteForce) {
       ASSERT_EQ(box.getBytes(), copies.size());
       actual.insert(actual.end(), copies.begin(), copies.end());
 
+      Pairs inPieces;
+      box.forEachPiece(1 + trial % 40, trial % 3, [&](const Box &piece) {
+        EXPECT_LE(piece.getBytes(), 1 + trial % 40);
+        EXPECT_LE(piece.numLoops, trial % 3);
+        std::ranges::copy(listCopies(piece), std::back_inserter(inPieces));
+      });
+      ASSERT_EQ(inPieces, copies) << trial;
+
       bool isDense = true;
       for (size_t i = 0; i < copies.size(); ++i) {
         isDense &= copies[i][Destination] == box.offset[Destination] + int(i);

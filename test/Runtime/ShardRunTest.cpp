@@ -83,6 +83,9 @@ TEST_F(ShardRunTest, ExplainsItsUsage) {
   EXPECT_THAT(runTool("m.shard --output x", 2), HasSubstr("unknown option"));
   EXPECT_THAT(runTool("m.shard --inputs --outputs x", 2),
               HasSubstr("--inputs needs a value"));
+  for (std::string list : {"x", "0,", "0;1", "9999999999"})
+    EXPECT_THAT(runTool("m.shard --outputs x --devices '" + list + "'", 2),
+                HasSubstr("--devices needs a list such as 2,3"));
 }
 
 TEST_F(ShardRunTest, WritesNothingAfterAnError) {

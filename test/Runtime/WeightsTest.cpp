@@ -51,7 +51,7 @@ TEST(Weights, EachRankGetsItsPartFromAFileOrFromMemory) {
   }
 }
 
-TEST(Weights, ReplicasShareParametersButNotBuffers) {
+TEST(Weights, ReplicasShareOnlyParametersOnTheCpu) {
   ProgramBuilder b({2});
   for (TensorRole role : {TensorRole::Parameter, TensorRole::Buffer}) {
     uint32_t index = b.program.weights.size();

@@ -1,0 +1,4 @@
+shardc_stand_in(CublasLtStandIn libcublasLt.so.13
+  Api.cpp Descriptors.cpp Product.cpp)
+# The products come from the libraries that the CPU device uses.
+target_link_libraries(CublasLtStandIn PRIVATE DriverStandIn ShardrtCore)
