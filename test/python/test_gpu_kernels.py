@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 
 import pytest
 import sympy
@@ -10,7 +11,7 @@ from torch.nn import functional
 
 import shardc
 from comparison import assert_same
-from kernel_graph import TYPES, Graph, check, compile_text, run_program
+from kernel_graph import TYPES, Graph, check, compile_text, run_program, run_tool
 from shardc import Mesh
 
 pytestmark = pytest.mark.targets("cuda")
@@ -24,12 +25,15 @@ def subtract_from_rows(graph, x, combiner):
 
 
 def passes_over_rows(graph, x):
-    """Exact stand-ins for a softmax, and for a norm that reads its row at other places."""
-    kept = graph.map("math.floor", torch.floor, subtract_from_rows(graph, x, "max"))
-    swapped = graph.concat([graph.slice(kept, 1, 1, x.shape[1] - 1), graph.slice(kept, 1, 0, 1)], 1)
-    lowest = graph.reduce("min", swapped, [1])
-    moved = graph.map("arith.addf", torch.add, swapped, graph.broadcast(lowest, [0], x.shape))
-    return [subtract_from_rows(graph, kept, "sum"), lowest, moved]
+    """An exact likeness of softmax, and a kernel whose threads read each other's elements."""
+    exps, kept = (
+        graph.map("math.floor", torch.floor, subtract_from_rows(graph, x, combiner))
+        for combiner in ["max", "min"]
+    )
+    half = x.shape[1] // 2 if x.shape[1].is_number else 1
+    halves = [graph.slice(kept, 1, half, x.shape[1] - half), graph.slice(kept, 1, 0, half)]
+    moved = graph.map("arith.subf", torch.sub, kept, graph.concat(halves, 1))
+    return [subtract_from_rows(graph, exps, "sum"), moved, graph.reduce("max", moved, [1])]
 
 
 @pytest.mark.parametrize(
@@ -213,3 +217,25 @@ def test_accesses_across_rows_are_coalesced(function, stand_in_driver):
     assert counters.sectors_read * 32 == counters.bytes_read > 0
     # The runtime also clears the status, in a sector of its own.
     assert (counters.sectors_written - 1) * 32 == counters.bytes_written - 4 > 0
+
+
+# --------------------------------------------------------------------------------------------------
+# Matmuls
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=TYPES.get)
+def test_linear_layers_need_no_kernel(dtype, tmp_path):
+    def layers(x, weight, bias):
+        x = functional.gelu(functional.linear(x, weight, bias), approximate="tanh")
+        return functional.linear(functional.relu(x @ weight), weight, bias)
+
+    args = [torch.randn(shape, dtype=dtype) / 2 for shape in [(2, 5, 8), (12, 8), (12,)]]
+    program = shardc.compile(layers, args, Mesh(x=1))
+    eps = torch.finfo(dtype).eps
+    expected = layers(*(x.double() for x in args))
+    assert_same(program(*args).double(), expected, rtol=4 * eps, atol=8 * eps)
+
+    module, ptx = tmp_path / "model.mlir", tmp_path / "model.ptx"
+    module.write_text(program.mlir())
+    run_tool("shard-compile", module, "--target=cuda", "--emit=asm", "-o", ptx)
+    assert re.findall(r"\.target|\.entry", ptx.read_text()) == [".target"]

@@ -150,6 +150,7 @@ def test_scans(dtype, tmp_path):
     check(build, tmp_path, SIZES)
 
 
+@on_both
 @every(FLOATS)
 def test_extrema_keep_nan_of_either_sign(dtype, tmp_path):
     def build(graph):
@@ -163,6 +164,7 @@ def test_extrema_keep_nan_of_either_sign(dtype, tmp_path):
     check(build, tmp_path)
 
 
+@on_both
 def test_long_sums_stay_accurate(tmp_path):
     def build(graph):
         x = graph.given(torch.full([4_000_000, 2], 0.1))
@@ -237,6 +239,7 @@ def test_scatter_of_its_own_input(tmp_path):
     check(build, tmp_path)
 
 
+@on_both
 def test_each_check_reports_its_own_failure(tmp_path):
     text = """
     func.func @main(%a: tensor<99xi64>, %b: tensor<99xi64>) -> (tensor<99xi64>, tensor<99xi64>) {
@@ -255,6 +258,7 @@ def test_each_check_reports_its_own_failure(tmp_path):
             run_program(program, arguments)
 
 
+@on_both
 def test_results_that_no_op_computes(tmp_path):
     text = """
     func.func @main(%x: tensor<2xf32>) -> (tensor<2xf32>, tensor<1x2xf32>, tensor<3xi1>,
@@ -303,6 +307,7 @@ def in_double(function):
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")
+@on_both
 @every(FLOATS)
 def test_float_maths(dtype, cpu_flags, tmp_path):
     def build(graph):
@@ -322,6 +327,7 @@ def test_float_maths(dtype, cpu_flags, tmp_path):
     check(build, tmp_path, flags=cpu_flags, rtol=ulps * info.eps, atol=info.tiny)
 
 
+@on_both
 def test_values_that_must_be_exact(tmp_path):
     text = """
     func.func @main(%x: tensor<6xf32>) -> (tensor<6xf32>, tensor<6xf32>, tensor<6xf32>) {
@@ -336,6 +342,7 @@ def test_values_that_must_be_exact(tmp_path):
         assert torch.equal(got.view(torch.int32), expected.view(torch.int32))
 
 
+@on_both
 @every([torch.float16, torch.bfloat16])
 def test_narrow_floats_convert_exactly(dtype, cpu_flags, tmp_path):
     def build(graph):
@@ -356,6 +363,7 @@ def test_narrow_floats_convert_exactly(dtype, cpu_flags, tmp_path):
     check(build, tmp_path, flags=cpu_flags)
 
 
+@on_both
 @every(INTEGERS)
 def test_integer_maths_is_defined_everywhere(dtype, tmp_path):
     bits = torch.iinfo(dtype).bits

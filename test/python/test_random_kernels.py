@@ -15,10 +15,12 @@ import torch
 from kernel_graph import Graph, check
 
 N, M = sympy.symbols("n m")
-MAX_ELEMENTS = 4000
 
 
 class Generator:
+    dtype = torch.float64
+    max_elements = 4000
+
     def __init__(self, graph, seed):
         self.graph = graph
         self.random = random.Random(seed)
@@ -34,12 +36,12 @@ class Generator:
 
     def build(self):
         steps = self.list_steps()
-        self.values.append(self.graph.input([self.size() for _ in range(3)], torch.float64))
+        self.values.append(self.graph.input([self.size() for _ in range(3)], self.dtype))
         for _ in range(self.random.randint(3, 16)):
             x = self.random.choice(self.values[-2:] * 4 + self.values)
             value = (self.random.choice(steps) if x.shape else self.broadcast)(x)
             largest = math.prod(size.subs({N: 5, M: 5}) for size in value.shape)
-            if largest <= MAX_ELEMENTS and len(value.shape) <= 5:
+            if largest <= self.max_elements and len(value.shape) <= 5:
                 self.values.append(value)
         return [self.values[-1], *self.random.choices(self.values, k=self.random.randint(0, 3))]
 
@@ -63,7 +65,7 @@ class Generator:
             return self.random.choice(fitting)
         dims = [dim for dim in range(len(shape)) if self.random.random() < 0.8]
         order = self.shuffled(dims)
-        x = self.graph.input([shape[dim] for dim in order], torch.float64)
+        x = self.graph.input([shape[dim] for dim in order], self.dtype)
         x = self.graph.transpose(x, [order.index(dim) for dim in dims])
         return self.graph.broadcast(x, dims, shape)
 
@@ -151,8 +153,37 @@ class Generator:
         return self.graph.contract(f"{lhs},{rhs}->{result}", x, other)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDC_RANDOM_PROGRAMS", "60"))))
-def test_random_program(seed, tmp_path):
+class WideGenerator(Generator):
+    """Sizes that fill a GPU's warps, tiles and 16-byte accesses, or just fail to."""
+
+    dtype = torch.float32
+    max_elements = 100_000
+
+    def __init__(self, graph, seed):
+        super().__init__(graph, seed)
+        symbolic = self.random.choice([[], [4 * N], [N, 8 * M + 33]])
+        self.sizes = [1, 2, 3, 4, 8, 12, 33, 40, 64, 70, *symbolic]
+
+    def list_steps(self):
+        # Products would soon outgrow the whole numbers of an f32.
+        return [step for step in super().list_steps() if step != self.contract]
+
+
+COUNT = int(os.environ.get("SHARDC_RANDOM_PROGRAMS", "60"))
+
+
+def check_program(generator, seed, folder):
     sizes = [{N: 3, M: 5}, {N: 4, M: 1}, {N: 0, M: 2}]
     small = functools.partial(Graph, max_symbol=5)
-    check(lambda graph: Generator(graph, seed).build(), tmp_path, sizes, make_graph=small)
+    check(lambda graph: generator(graph, seed).build(), folder, sizes, make_graph=small)
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_random_program(seed, tmp_path):
+    check_program(Generator, seed, tmp_path)
+
+
+@pytest.mark.targets("cuda")
+@pytest.mark.parametrize("seed", range(COUNT // 3))
+def test_random_wide_program(seed, tmp_path):
+    check_program(WideGenerator, seed, tmp_path)
