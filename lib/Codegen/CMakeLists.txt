@@ -4,6 +4,7 @@ shardc_library(ShardcCodegenPasses
   Access.cpp
   Accumulator.cpp
   CheckInput.cpp
+  CountFlops.cpp
   CPU/ExpandMath.cpp
   CPU/HalvesAsBits.cpp
   CPU/LoopNest.cpp
@@ -11,6 +12,10 @@ shardc_library(ShardcCodegenPasses
   ElementEmitter.cpp
   Fuse.cpp
   FuseEpilogues.cpp
+  GPU/Attention/Attention.cpp
+  GPU/Attention/FuseAttention.cpp
+  GPU/Attention/WarpProducts.cpp
+  GPU/Attention/WeightedSum.cpp
   GPU/Columns.cpp
   GPU/GridBuilder.cpp
   GPU/LowerToThreads.cpp
@@ -34,7 +39,7 @@ shardc_library(ShardcCodegenPasses
   SourceLocation.cpp
   Stages.cpp
   TieBuffers.cpp
-  LINK ShardcExecDialect ShardcSPMDDialect)
+  LINK ShardcExecDialect ShardcNNTransforms ShardcSPMDDialect)
 
 find_package(LLD CONFIG HINTS ${LLVM_LIBRARY_DIR}/cmake/lld)
 if(NOT LLD_FOUND)

@@ -37,7 +37,7 @@ static bool isSupported(Operation *op) {
     return isa<DenseElementsAttr>(constant.getValue());
   if (isElementwise(op))
     return hasScalarForm(op);
-  return isFusible(op) || isa<nn::ContractOp, nn::LibraryCallOp,
+  return isFusible(op) || isa<nn::AttendOp, nn::ContractOp, nn::LibraryCallOp,
                               spmd::CollectiveOpInterface, func::ReturnOp>(op);
 }
 

@@ -72,7 +72,8 @@ static LogicalResult runPasses(ModuleOp module, const Target &target,
                                spmd::Trace trace) {
   PassManager pm(module.getContext());
   spmd::buildPartitionPipeline(pm, trace);
-  pm.addPass(nn::createDecomposePass());
+  pm.addPass(
+      nn::createDecomposePass({{nn::AttendOp::getOperationName().str()}}));
   pm.addPass(createCanonicalizerPass());
   pm.addPass(createCSEPass());
   target.buildPipeline(pm);

@@ -42,14 +42,6 @@ struct LoopSpace {
 };
 } // namespace
 
-/// On rank 0, with each symbol at its upper bound.
-static Size countFlops(const LoopSpace &loops, const SymbolRanges &ranges) {
-  return 2 * multiplyAll(loops.shape).substitute([&](StringRef name) {
-    return name.starts_with(nn::kRankSymbolPrefix) ? 0
-                                                   : ranges.lookup(name).max;
-  });
-}
-
 static bool suitsLibrary(nn::ContractOp op, const LoopSpace &loops) {
   bool contracts = false;
   std::array<bool, 2> isReused{};
@@ -132,11 +124,8 @@ struct LowerContractionsPass
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     SymbolRanges ranges = nn::getSymbolRanges(function);
-    Size flops = 0;
     for (auto op : function.getOps<nn::ContractOp>()) {
       LoopSpace loops(op);
-      if (!op->hasAttr(nn::kInFactorizationAttrName))
-        flops += countFlops(loops, ranges);
       if (!suitsLibrary(op, loops)) {
         lowerToProducts(op, loops);
         continue;
@@ -151,8 +140,6 @@ struct LowerContractionsPass
 
     IRRewriter rewriter(function);
     (void)runRegionDCE(rewriter, function.getBody());
-    function->setAttr(exec::kFlopsAttrName,
-                      rewriter.getI64IntegerAttr(flops.getConstantTerm()));
   }
 };
 } // namespace

@@ -9,6 +9,11 @@ using namespace shardc::codegen;
 
 static FailureOr<Kernel> analyze(func::FuncOp function, const Size &rows,
                                  const SymbolRanges &ranges) {
+  // Only the target knows what may come before a product.
+  Operation *last = function.front().getTerminator()->getPrevNode();
+  if (isa_and_present<nn::AttendOp, nn::ContractOp>(last))
+    return Kernel{function, ranges, rows, last, {}};
+
   FailureOr<SmallVector<RowPass>> passes = planRowPasses(function, rows);
   if (failed(passes))
     return failure();

@@ -2,6 +2,7 @@
 
 #include "shardc/Codegen/Passes.h"
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
+#include "shardc/Dialect/NN/Transforms/Passes.h"
 
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
@@ -33,6 +34,12 @@ using namespace shardc;
 void codegen::buildKernelPipeline(OpPassManager &pm, MatmulAbilities matmuls) {
   OpPassManager &function = pm.nest<func::FuncOp>();
   function.addPass(createCheckInputPass());
+  function.addPass(createCountFlopsPass());
+  if (matmuls.attention)
+    function.addPass(createFuseAttentionPass());
+  function.addPass(nn::createDecomposePass());
+  function.addPass(createCanonicalizerPass());
+  function.addPass(createCSEPass());
   function.addPass(createLowerContractionsPass({matmuls.halves}));
   if (matmuls.epilogues)
     function.addPass(createFuseEpiloguesPass());
@@ -81,6 +88,8 @@ struct KernelPipelineOptions : PassPipelineOptions<KernelPipelineOptions> {
   Option<bool> epilogues{
       *this, "epilogues",
       llvm::cl::desc("Matmuls take a bias and an activation")};
+  Option<bool> attention{*this, "attention",
+                         llvm::cl::desc("Attention has kernels of its own")};
 };
 } // namespace
 
@@ -89,7 +98,8 @@ void codegen::registerPassesAndPipelines() {
   PassPipelineRegistration<KernelPipelineOptions>(
       "exec-kernels", "Turns a per-rank program of primitives into steps",
       [](OpPassManager &pm, const KernelPipelineOptions &options) {
-        buildKernelPipeline(pm, {options.halves, options.epilogues});
+        buildKernelPipeline(
+            pm, {options.halves, options.epilogues, options.attention});
       });
   PassPipelineRegistration<>(
       "gpu-codegen", "Plans memory, and lowers kernels to the NVVM dialect",

@@ -5,7 +5,6 @@
 module attributes {nn.per_rank, nn.symbols = {n = [0, 10], rank.x = [0, 3]}} {
 
 // CHECK-LABEL: @free_dimensions_merge
-// CHECK-SAME: exec.flops = 3840
 // CHECK: exec.matmul %arg0 <[3 * n, 8] strides [8, 1] offset 0>, %arg1 <[8, 8] strides [8, 1] offset 0> into <[3 * n, 8] strides [8, 1] offset 0>
 func.func @free_dimensions_merge(%x: tensor<?x3x8xf32, #nn.dims<n>>, %w: tensor<8x2x4xf32>)
     -> tensor<?x3x2x4xf32, #nn.dims<n>> {
@@ -15,7 +14,6 @@ func.func @free_dimensions_merge(%x: tensor<?x3x8xf32, #nn.dims<n>>, %w: tensor<
 }
 
 // CHECK-LABEL: @flops_are_those_of_rank_0
-// CHECK-SAME: exec.flops = 24
 func.func @flops_are_those_of_rank_0(%x: tensor<?x4xf32, #nn.dims<chunk(10, 4, rank.x)>>, %v: tensor<4xf32>) {
   %0 = nn.contract "mk,k->m" %x, %v : tensor<?x4xf32, #nn.dims<chunk(10, 4, rank.x)>>, tensor<4xf32>
       -> tensor<?xf32, #nn.dims<chunk(10, 4, rank.x)>>

@@ -13,15 +13,18 @@ namespace shardc::codegen {
 #define GEN_PASS_REGISTRATION
 #include "shardc/Codegen/Passes.h.inc"
 
-/// What a target's library does beyond plain products of `f32` and `f64`.
+/// What a target does beyond plain products of `f32` and `f64`.
 struct MatmulAbilities {
   /// Products of `f16` and `bf16`.
   bool halves = false;
   /// A bias and an activation.
   bool epilogues = false;
+  /// Kernels that take attention's two products together.
+  bool attention = false;
 };
 
-/// From a per-rank program of primitives to steps, with kernels on tensors.
+/// From a per-rank program of primitives and `nn.attend` to steps, with kernels
+/// on tensors.
 void buildKernelPipeline(mlir::OpPassManager &pm, MatmulAbilities matmuls);
 
 /// From there to steps with addresses, and kernels in the LLVM dialect.

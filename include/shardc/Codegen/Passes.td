@@ -18,6 +18,29 @@ def CheckInputPass : Pass<"exec-check-input", "::mlir::func::FuncOp"> {
   }];
 }
 
+def CountFlopsPass : Pass<"exec-count-flops", "::mlir::func::FuncOp"> {
+  let summary = "Records the function's `exec.flops`";
+  let description = [{
+    Counts on rank 0, which has most, with each symbol at its upper bound. What
+    a target later chooses to compute twice does not count.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
+def FuseAttentionPass : Pass<"gpu-fuse-attention", "::mlir::func::FuncOp"> {
+  let summary = "Makes fusions of attention and its gradients";
+  let description = [{
+    Each `nn.attend` whose scores come from a product, and each contraction of
+    what follows from such scores, becomes a fusion that computes them again.
+    The scores are then stored only if something else needs them, as the
+    gradient of a mask does.
+
+    Heads that are too long for registers and shared memory are left alone.
+  }];
+  let statistics = [Statistic<"numFusions", "fusions", "Number of fusions">];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
 def LowerContractionsPass
     : Pass<"exec-lower-contractions", "::mlir::func::FuncOp"> {
   let summary = "Turns contractions into library matmuls";
@@ -28,8 +51,6 @@ def LowerContractionsPass
 
     What a library would not do well, or at all, becomes a product and a
     reduction: integers, outer products and batches of dot products.
-
-    Records the function's `exec.flops`.
   }];
   let options = [
     Option<"takesHalves", "halves", "bool", "false",
@@ -163,6 +184,7 @@ def LowerToThreadsPass : Pass<"gpu-lower-to-threads", "::mlir::ModuleOp"> {
     the threads need.
   }];
   let dependentDialects = ["::mlir::gpu::GPUDialect",
+                           "::mlir::NVVM::NVVMDialect",
                            "::mlir::memref::MemRefDialect",
                            "::mlir::scf::SCFDialect",
                            "::mlir::vector::VectorDialect"];

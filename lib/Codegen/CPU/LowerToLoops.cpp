@@ -232,7 +232,9 @@ static void emitLoneStage(KernelBuilder &builder, Operation *op) {
 // The pass
 //===----------------------------------------------------------------------===//
 
-static KernelNeeds lowerKernel(const Kernel &kernel) {
+static FailureOr<KernelNeeds> lowerKernel(const Kernel &kernel) {
+  if (kernel.loneStage && !isFusible(kernel.loneStage))
+    return kernel.loneStage->emitOpError("cannot be part of this kernel");
   KernelBuilder builder(kernel.function, kernel.ranges,
                         IndexType::get(kernel.function->getContext()));
   if (kernel.loneStage)

@@ -21,6 +21,10 @@ void emitReduction(GridBuilder &builder, nn::ReduceOp op);
 void emitScan(GridBuilder &builder, nn::ScanOp op);
 void emitScatter(GridBuilder &builder, nn::ScatterOp op);
 
+/// For a kernel that `--gpu-fuse-attention` may have made.
+LogicalResult verifyAttention(const Kernel &kernel);
+void emitAttention(GridBuilder &builder, const Kernel &kernel);
+
 } // namespace shardc::codegen
 
 #endif // SHARDC_LIB_CODEGEN_GPU_EMITTERS_H

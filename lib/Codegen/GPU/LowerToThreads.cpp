@@ -5,6 +5,7 @@
 #include "shardc/Codegen/Passes.h"
 
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -19,8 +20,13 @@ using namespace shardc;
 using namespace shardc::codegen;
 
 static FailureOr<KernelNeeds> lowerKernel(const Kernel &kernel) {
+  bool isAttention = kernel.loneStage && !isFusible(kernel.loneStage);
+  if (isAttention && failed(verifyAttention(kernel)))
+    return failure();
   GridBuilder builder(kernel);
-  if (kernel.loneStage)
+  if (isAttention)
+    emitAttention(builder, kernel);
+  else if (kernel.loneStage)
     TypeSwitch<Operation *>(kernel.loneStage)
         .Case([&](nn::ReduceOp op) { emitReduction(builder, op); })
         .Case([&](nn::ScanOp op) { emitScan(builder, op); })

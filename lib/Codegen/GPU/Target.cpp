@@ -115,7 +115,8 @@ public:
   }
 
   void buildPipeline(OpPassManager &pm) const override {
-    buildKernelPipeline(pm, {.halves = true, .epilogues = true});
+    buildKernelPipeline(pm,
+                        {.halves = true, .epilogues = true, .attention = true});
     buildGPUPipeline(pm);
   }
 

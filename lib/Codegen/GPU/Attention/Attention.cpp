@@ -85,7 +85,7 @@ private:
 } // namespace
 
 void BlockEmitter::emit() {
-  SmallVector<Operands> operands;
+  SmallVector<Operands, 2> operands;
   for (nn::ContractOp product : sum.getProducts()) {
     Value rowSide = sum.getRowSide(product),
           termSide = sum.getTermSide(product);
