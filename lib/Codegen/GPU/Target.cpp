@@ -29,6 +29,8 @@ static constexpr StringLiteral kLibdevicePath = "";
 static constexpr StringLiteral kArchitecture = "sm_80";
 /// The most parameters of 8 bytes that a kernel has in PTX 7.0 and in 8.1.
 static constexpr size_t kMaxOldParameters = 512, kMaxParameters = 4095;
+/// A block has 65,536 registers, and a thread at most 255.
+static constexpr unsigned kMaxUnboundedThreads = 256;
 
 static llvm::Expected<std::unique_ptr<llvm::TargetMachine>>
 createMachine(const llvm::Module &module) {
@@ -107,6 +109,18 @@ static void declareSharedMemory(llvm::Module &module) {
   }
 }
 
+/// Told the size of a block, ptxas spills registers to fit in one more block.
+/// So it is only told if the threads cannot all have as many as they like.
+static void dropNeedlessBounds(llvm::Module &module) {
+  for (llvm::Function &function : module) {
+    StringRef bound =
+        function.getFnAttribute("nvvm.maxntid").getValueAsString();
+    unsigned threads = 0;
+    if (!bound.consumeInteger(10, threads) && threads <= kMaxUnboundedThreads)
+      function.removeFnAttr("nvvm.maxntid");
+  }
+}
+
 namespace {
 class CUDATarget : public Target {
 public:
@@ -128,6 +142,7 @@ public:
     module.setTargetTriple((*machine)->getTargetTriple());
     module.setDataLayout((*machine)->createDataLayout());
     declareSharedMemory(module);
+    dropNeedlessBounds(module);
     if (llvm::Error error = linkLibdevice(module))
       return error;
     // The driver assembles PTX for the GPU that it has.
