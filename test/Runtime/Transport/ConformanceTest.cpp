@@ -7,7 +7,7 @@
 #include "Ranks.h"
 #include "TensorType.h"
 
-#include <cstring>
+#include <algorithm>
 #include <random>
 
 using namespace shardc::runtime;
@@ -244,9 +244,10 @@ TEST_P(Conformance, AllReduceGivesEveryoneTheSameBits) {
     rank.world.allReduce(SHARDRT_F32, SHARDRT_SUM, own, own, kCount * 4);
     std::vector sum = rank.get<float>(own, kCount);
     EXPECT_THAT(sum, testing::Pointwise(testing::FloatNear(1e-5), expected));
-    std::vector all = gatherAll(rank, size, sum);
+    std::vector bits = rank.get<uint32_t>(own, kCount);
+    std::vector all = gatherAll(rank, size, bits);
     for (int member = 0; member < size; ++member)
-      EXPECT_EQ(std::memcmp(&all[member * kCount], sum.data(), kCount * 4), 0);
+      EXPECT_TRUE(std::equal(bits.begin(), bits.end(), &all[member * kCount]));
   });
 }
 
@@ -364,6 +365,12 @@ TEST_P(Conformance, AFailingRankFreesTheOthersAndTheNextTaskWorks) {
 
 static auto listConfigurations() {
   std::vector<std::tuple<std::string_view, int>> configurations;
+  if (int size = Ranks::countProcesses()) {
+    for (std::string_view transport : getTransportNames())
+      if (transport != "threads")
+        configurations.emplace_back(transport, size);
+    return configurations;
+  }
   for (std::string_view transport : getTransportNames())
     for (int size : {1, 2, 3, 4})
       configurations.emplace_back(transport, size);

@@ -224,8 +224,9 @@ TEST_F(ShardRunJob, SharesAGpuOnlyUnderDistinctHostIds) {
 }
 
 TEST_F(ShardRunJob, GivesUpOnAProcessThatDoesNotCome) {
-  EXPECT_THAT(runTool("WORLD_SIZE=4 RANK=0 LOCAL_RANK=0", "out", "--timeout=1", 1),
-              HasSubstr("rank 1 did not come to"));
+  EXPECT_THAT(
+      runTool("WORLD_SIZE=4 RANK=0 LOCAL_RANK=0", "out", "--timeout=1", 1),
+      HasSubstr("rank 1 did not come to"));
   EXPECT_EQ(meeting.countFiles(), 0);
 }
 

@@ -84,12 +84,9 @@ int Ranks::countProcesses() {
 }
 
 std::string Ranks::findObstacle(std::string_view transport, int size) {
-  if (countProcesses() > 0)
-    return transport == "threads" || size != countProcesses()
-               ? "it does not suit this job"
-               : "";
 #ifdef SHARDRT_CUDA
-  if (transport == "nccl" && size > getDriver().numDevices)
+  if (transport == "nccl" && countProcesses() == 0 &&
+      size > getDriver().numDevices)
     return "there are too few GPUs";
 #endif
   return "";
@@ -98,7 +95,7 @@ std::string Ranks::findObstacle(std::string_view transport, int size) {
 Ranks::Ranks(std::string_view name, int size, Settings settings) {
   TransportOptions options = {.numRanks = size,
                               .largestReduction = settings.largestReduction};
-  if (countProcesses() > 0) {
+  if (countProcesses() > 0 && name != "threads") {
     options.bootstrap = meetOtherProcesses();
     firstRank = options.bootstrap->rank;
   }
