@@ -31,11 +31,13 @@ static FailureOr<T> report(llvm::Expected<T> result, Location loc) {
 }
 
 static llvm::Expected<std::unique_ptr<Target>>
-findTarget(const CompileOptions &options) {
-  if (options.target == "cpu")
+findTarget(const CompileOptions &options, const std::optional<Origin> &origin) {
+  std::string name = options.target.value_or(
+      origin && options.cpu.empty() ? origin->target : "cpu");
+  if (name == "cpu")
     return createCPUTarget(options.cpu);
-  if (options.target != "cuda")
-    return llvm::createStringError("unknown target '" + options.target +
+  if (name != "cuda")
+    return llvm::createStringError("unknown target '" + name +
                                    "'; expected 'cpu' or 'cuda'");
   if (!options.cpu.empty())
     return llvm::createStringError("--cpu does not go with the target 'cuda'");
@@ -43,21 +45,14 @@ findTarget(const CompileOptions &options) {
 }
 
 static OwningOpRef<ModuleOp> parse(llvm::MemoryBufferRef input,
+                                   const std::optional<Origin> &origin,
                                    MLIRContext &context) {
-  std::unique_ptr<llvm::MemoryBuffer> text;
-  if (isProgramFile(input.getBuffer())) {
-    StringRef path = input.getBufferIdentifier();
-    FailureOr<std::string> source =
-        report(readEmbeddedSource(input.getBuffer()),
-               NameLoc::get(StringAttr::get(&context, path)));
-    if (failed(source))
-      return nullptr;
-    text = llvm::MemoryBuffer::getMemBufferCopy(*source, path + " (source)");
-  } else {
-    text = llvm::MemoryBuffer::getMemBuffer(input);
-  }
   llvm::SourceMgr sources;
-  sources.AddNewSourceBuffer(std::move(text), {});
+  sources.AddNewSourceBuffer(
+      origin ? llvm::MemoryBuffer::getMemBufferCopy(
+                   origin->source, input.getBufferIdentifier() + " (source)")
+             : llvm::MemoryBuffer::getMemBuffer(input),
+      {});
   return parseSourceFile<ModuleOp>(sources, &context);
 }
 
@@ -111,12 +106,19 @@ std::optional<std::string> codegen::compile(llvm::MemoryBufferRef input,
     printDiagnostic(diagnostic, input, errors);
   });
 
+  std::optional<Origin> origin;
+  if (isProgramFile(input.getBuffer())) {
+    auto path = StringAttr::get(&context, input.getBufferIdentifier());
+    origin = report(readOrigin(input.getBuffer()), NameLoc::get(path));
+    if (!origin)
+      return std::nullopt;
+  }
   Location nowhere = UnknownLoc::get(&context);
   FailureOr<std::unique_ptr<Target>> target =
-      report(findTarget(options), nowhere);
+      report(findTarget(options, origin), nowhere);
   if (failed(target))
     return std::nullopt;
-  OwningOpRef<ModuleOp> module = parse(input, context);
+  OwningOpRef<ModuleOp> module = parse(input, origin, context);
   if (!module)
     return std::nullopt;
   std::string source = printWithLocations(*module);

@@ -475,11 +475,11 @@ bool codegen::isProgramFile(StringRef contents) {
   return format::hasMagic(llvm::arrayRefFromStringRef(contents));
 }
 
-llvm::Expected<std::string> codegen::readEmbeddedSource(StringRef contents) {
+llvm::Expected<Origin> codegen::readOrigin(StringRef contents) {
   // `new` aligns the copy as `unseal` needs it.
   std::vector<uint8_t> file(contents.begin(), contents.end());
   std::string error;
   if (const format::Program *program = format::unseal(file, error))
-    return program->source()->str();
+    return Origin{program->source()->str(), program->target()->str()};
   return llvm::createStringError(error);
 }

@@ -24,8 +24,12 @@ llvm::Expected<std::string> writeProgramFile(mlir::ModuleOp module,
 
 bool isProgramFile(llvm::StringRef contents);
 
-/// The `source` that a file was written with.
-llvm::Expected<std::string> readEmbeddedSource(llvm::StringRef contents);
+/// What a file was compiled from, and for.
+struct Origin {
+  std::string source;
+  std::string target;
+};
+llvm::Expected<Origin> readOrigin(llvm::StringRef contents);
 
 } // namespace shardc::codegen
 

@@ -49,9 +49,10 @@ int main(int argc, char **argv) {
   cl::opt<std::string> outputPath("o", cl::Required, cl::cat(category),
                                   cl::desc("The file to write, or -"),
                                   cl::value_desc("file"));
-  cl::opt<std::string> target("target", cl::init("cpu"), cl::cat(category),
-                              cl::desc("cpu (the default) or cuda"),
-                              cl::value_desc("name"));
+  cl::opt<std::string> target(
+      "target", cl::cat(category),
+      cl::desc("cpu or cuda. The default is that of a .shard file, or cpu"),
+      cl::value_desc("name"));
   cl::opt<std::string> cpu(
       "cpu", cl::cat(category), cl::value_desc("name"),
       cl::desc("LLVM's name for the processor, if it is not this one"));
@@ -78,8 +79,11 @@ int main(int argc, char **argv) {
   if (!input)
     return fail("cannot read '" + inputPath +
                 "': " + input.getError().message());
+  CompileOptions options{std::nullopt, cpu, output, trace};
+  if (target.getNumOccurrences())
+    options.target = target;
   std::optional<std::string> compiled =
-      shardc::codegen::compile(**input, {target, cpu, output, trace}, errs());
+      shardc::codegen::compile(**input, options, errs());
   if (!compiled)
     return EXIT_FAILURE;
 

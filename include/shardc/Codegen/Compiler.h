@@ -22,7 +22,8 @@ struct CompileOptions {
     Assembly,
   };
 
-  std::string target = "cpu";
+  /// By default that of a .shard file that is compiled again, or else "cpu".
+  std::optional<std::string> target;
   /// LLVM's name for an x86-64 or AArch64 processor. Empty for the host,
   /// and for the target "cuda".
   std::string cpu;

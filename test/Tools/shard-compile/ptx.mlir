@@ -51,3 +51,7 @@ func.func @norm(%x: tensor<64x4096xf32>) -> tensor<64x4096xf32> {
   %0 = nn.rms_norm %x dim = 1 epsilon = 0.5 : tensor<64x4096xf32>
   return %0 : tensor<64x4096xf32>
 }
+
+// A file that is compiled again keeps its target.
+// RUN: shard-compile %s --target=cuda -o %t.shard
+// RUN: shard-compile %t.shard -o - | cmp %t.shard -
