@@ -22,8 +22,16 @@ function(shardc_stand_in target file)
   add_dependencies(StandIns ${target})
 endfunction()
 
+# The standard library's headers take most of a small file's time to compile.
+function(shardc_precompile_standard_headers target)
+  target_precompile_headers(${target} PRIVATE
+    <algorithm> <chrono> <cmath> <functional> <map> <memory> <optional> <random>
+    <span> <sstream> <unordered_map> <vector> ${ARGN})
+endfunction()
+
 add_subdirectory(Ptx)
 add_subdirectory(Driver)
 add_subdirectory(Nccl)
 add_subdirectory(CublasLt)
 add_subdirectory(Cusolver)
+add_subdirectory(DriverTests)

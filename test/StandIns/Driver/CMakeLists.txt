@@ -12,3 +12,5 @@ shardc_stand_in(DriverStandIn libcuda.so.1
   Scheduler.cpp
   Streams.cpp)
 target_link_libraries(DriverStandIn PRIVATE PtxExecutor Threads::Threads)
+shardc_precompile_standard_headers(DriverStandIn
+  <condition_variable> <deque> <thread> <cuda.h>)

@@ -43,7 +43,7 @@ void standInGetResources(StandInResources *resources);
 /// Totals over the kernels and copies that have run.
 struct StandInCounters {
   int64_t launches;
-  /// Instructions, counted once for a warp.
+  /// The simple instructions that PTX is split into, counted once for a warp.
   int64_t instructions;
   /// Kernels' accesses to global memory: the bytes, summed over threads; the
   /// warps' instructions; and the 32-byte sectors, summed over those.

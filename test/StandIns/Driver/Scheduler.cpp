@@ -165,7 +165,7 @@ void Scheduler::failDevice(int device, CUresult error) {
 void Scheduler::reset(uint64_t seed) {
   queues.clear();
   issued = finished = host = {};
-  random.seed(seed + 1);
+  random.seed(seed);
 }
 
 void Scheduler::forgetWorker() { hasWork = nullptr; }

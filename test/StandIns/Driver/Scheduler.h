@@ -104,7 +104,7 @@ private:
 
   std::deque<QueueState> queues;
   Clock issued, finished, host;
-  std::minstd_rand random;
+  std::mt19937 random;
   std::optional<int> runningDevice;
 
   std::chrono::steady_clock::time_point lastEnqueue, lastProgress;

@@ -20,6 +20,7 @@ add_library(PtxExecutor STATIC
   Warp.cpp
   WarpInstructions.cpp
   WarpMemory.cpp)
+shardc_precompile_standard_headers(PtxExecutor)
 set_target_properties(PtxExecutor PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_include_directories(PtxExecutor PUBLIC ${PROJECT_SOURCE_DIR}/test)
 # Registers are untyped, and only PTX may say what is fused.

@@ -12,12 +12,13 @@ using namespace shardc::ptx;
 
 std::string shardc::ptx::describePosition(std::string_view text,
                                           const char *position) {
-  std::string_view rest = text.substr(position - text.data());
+  std::string_view before = text.substr(0, position - text.data());
+  std::string_view rest = text.substr(before.size());
   std::string statement(
       rest.substr(0, std::min<size_t>(rest.find_first_of(";\n"), 100)));
   std::ranges::replace(statement, '\t', ' ');
-  return concat("line ", 1 + std::count(text.data(), position, '\n'), " (",
-                statement, ")");
+  return concat("line ", 1 + std::ranges::count(before, '\n'), " (", statement,
+                ")");
 }
 
 Module::Module(std::string source) : text(std::move(source)) {

@@ -4,6 +4,7 @@
 
 #include "Fault.h"
 
+#include <algorithm>
 #include <cstring>
 
 using namespace shardc::ptx;
@@ -11,7 +12,7 @@ using namespace shardc::ptx;
 SharedMemory::SharedMemory(const Kernel &kernel, const Launch &launch)
     : granuleShift(std::countr_zero(kernel.sharedGranule)),
       contents(kernel.dynamicSharedOffset + launch.dynamicSharedBytes),
-      cells(contents.size() >> granuleShift) {
+      settled(contents.size()), cells(contents.size() >> granuleShift) {
   std::vector<Extent> extents = kernel.sharedVariables;
   extents.push_back({kernel.dynamicSharedOffset, launch.dynamicSharedBytes});
   for (auto [offset, bytes] : extents)
@@ -20,9 +21,21 @@ SharedMemory::SharedMemory(const Kernel &kernel, const Launch &launch)
       cells[i].state = Cell::Plain;
 }
 
-void SharedMemory::beginBlock() { blockBeganAt = blockMetAt = ++now; }
+void SharedMemory::beginBlock() {
+  unsettled.clear();
+  std::ranges::fill(settled, 0);
+  synchronizeBlock();
+  blockBeganAt = now;
+}
 
-void SharedMemory::synchronizeBlock() { blockMetAt = ++now; }
+void SharedMemory::synchronizeBlock() {
+  blockMetAt = ++now;
+  reads.clear();
+  for (auto [offset, bytes] : unsettled)
+    for (size_t i = offset; i < offset + bytes; ++i)
+      settled[i] = cells[i >> granuleShift].state == Cell::InFlight ? 0 : 0xFF;
+  unsettled.clear();
+}
 
 void SharedMemory::synchronizeWarp(uint32_t firstThread, LaneMask lanes) {
   WarpClock &warp = warps[firstThread / warpSize];
@@ -47,6 +60,12 @@ bool SharedMemory::isOrdered(uint32_t earlier, Time time,
   return time < warp.allMetAt ||
          (!warp.metAt.empty() &&
           time < warp.metAt[earlier % warpSize][later % warpSize]);
+}
+
+bool SharedMemory::racesWithWriter(const Cell &cell, uint32_t thread,
+                                   bool isStrong) const {
+  bool areBothStrong = isStrong && cell.state == Cell::Strong;
+  return !areBothStrong && !isOrdered(cell.writer, cell.writtenAt, thread);
 }
 
 inline std::span<SharedMemory::Cell>
@@ -74,36 +93,101 @@ SharedMemory::getCells(const Access &access, int lane) {
        " in shared memory before its cp.async has been waited for");
 }
 
-void SharedMemory::load(const Access &access, std::byte *data) {
-  uint8_t warp = access.firstThread / warpSize;
-  forEachLane(access.lanes, [&](int lane) {
-    uint32_t thread = access.firstThread + lane;
-    for (Cell &cell : getCells(access, lane)) {
-      if (cell.writtenAt < blockBeganAt)
-        fail(Fault::Undefined, "thread ", thread,
-             " reads unwritten shared memory at ", Hex{access.addresses[lane]});
-      if (cell.state == Cell::InFlight)
-        failInFlight(access, lane);
-      if (!isOrdered(cell.writer, cell.writtenAt, thread) &&
-          !(access.isStrong && cell.state == Cell::Strong))
-        failRace(access, lane, "reads",
-                 concat("thread ", cell.writer, " wrote"));
-      if (access.isStrong)
-        continue;
+template <size_t Bytes>
+bool SharedMemory::tryLoadSettled(const Access &access, std::byte *data) const {
+  const std::byte *values = contents.data();
+  const uint8_t *flags = settled.data();
+  size_t last = contents.size() - Bytes;
+  constexpr std::array<uint64_t, 2> allOnes = {~0ull, ~0ull};
+  for (LaneMask rest = access.lanes; rest; rest &= rest - 1) {
+    int lane = std::countr_zero(rest);
+    uint64_t address = access.addresses[lane];
+    if (address > last || std::memcmp(flags + address, &allOnes, Bytes) != 0)
+      return false;
+    std::memcpy(data + lane * Bytes, values + address, Bytes);
+  }
+  return true;
+}
 
-      if (cell.readAt < blockMetAt ||
-          (cell.readerWarp == warp && cell.readAt < warps[warp].allMetAt)) {
-        cell.readerWarp = warp;
-        cell.readerLanes = 0;
-      } else if (cell.readerWarp != warp) {
-        cell.readerWarp = severalWarps;
+void SharedMemory::checkLoad(const Access &access, int lane) {
+  uint32_t thread = access.firstThread + lane;
+  for (const Cell &cell : getCells(access, lane)) {
+    if (cell.writtenAt < blockBeganAt)
+      fail(Fault::Undefined, "thread ", thread,
+           " reads unwritten shared memory at ", Hex{access.addresses[lane]});
+    if (cell.state == Cell::InFlight)
+      failInFlight(access, lane);
+    if (racesWithWriter(cell, thread, access.isStrong))
+      failRace(access, lane, "reads", concat("thread ", cell.writer, " wrote"));
+  }
+}
+
+void SharedMemory::load(const Access &access, std::byte *data) {
+  bool isLoaded = access.bytes == 2    ? tryLoadSettled<2>(access, data)
+                  : access.bytes == 4  ? tryLoadSettled<4>(access, data)
+                  : access.bytes == 8  ? tryLoadSettled<8>(access, data)
+                  : access.bytes == 16 ? tryLoadSettled<16>(access, data)
+                                       : false;
+  if (!isLoaded)
+    forEachLane(access.lanes, [&](int lane) {
+      checkLoad(access, lane);
+      copyBytes(data + lane * size_t(access.bytes),
+                &contents[access.addresses[lane]], access.bytes);
+    });
+  if (!access.isStrong)
+    logRead(access);
+}
+
+static Range getSpan(const Access &access) {
+  uint32_t lowest = UINT32_MAX, highest = 0;
+  for (int lane = 0; lane < warpSize; ++lane) {
+    uint32_t address = access.addresses[lane];
+    uint32_t isActive = -(access.lanes >> lane & 1);
+    lowest = std::min(lowest, address | ~isActive);
+    highest = std::max(highest, address & isActive);
+  }
+  return {lowest, uint64_t(highest) + access.bytes};
+}
+
+void SharedMemory::logRead(const Access &access) {
+  constexpr size_t maxReads = 1 << 16;
+  if (reads.size() == maxReads)
+    applyReads();
+  Range span = getSpan(access);
+  readRange = reads.empty() ? span
+                            : Range{std::min(readRange.begin, span.begin),
+                                    std::max(readRange.end, span.end)};
+  uint8_t warp = access.firstThread / warpSize;
+  Read read{{},   access.lanes, uint8_t(access.bytes),
+            warp, now,          warps[warp].allMetAt};
+  std::ranges::copy(access.addresses, read.addresses.begin());
+  reads.push_back(read);
+}
+
+void SharedMemory::applyReads() {
+  for (const Read &read : reads) {
+    forEachLane(read.lanes, [&](int lane) {
+      for (Cell &cell : std::span(&cells[read.addresses[lane] >> granuleShift],
+                                  read.bytes >> granuleShift)) {
+        if (cell.readAt < blockMetAt ||
+            (cell.readerWarp == read.warp && cell.readAt < read.warpMetAt)) {
+          cell.readerWarp = read.warp;
+          cell.readerLanes = 0;
+        } else if (cell.readerWarp != read.warp) {
+          cell.readerWarp = severalWarps;
+        }
+        cell.readerLanes |= 1u << lane;
+        cell.readAt = read.time;
       }
-      cell.readerLanes |= 1u << lane;
-      cell.readAt = now;
-    }
-    copyBytes(data + lane * size_t(access.bytes),
-              &contents[access.addresses[lane]], access.bytes);
-  });
+    });
+  }
+  reads.clear();
+}
+
+void SharedMemory::prepareWrite(const Access &access) {
+  Range span = getSpan(access);
+  if (span.begin < readRange.end && readRange.begin < span.end)
+    applyReads();
 }
 
 /// `data` is null at the start of a copy.
@@ -114,8 +198,7 @@ void SharedMemory::noteWrite(const Access &access, int lane,
     if (cell.state == Cell::InFlight && cell.writtenAt >= blockBeganAt)
       failInFlight(access, lane);
     // It does not matter which of two equal values stays.
-    if (!isOrdered(cell.writer, cell.writtenAt, thread) &&
-        !(access.isStrong && cell.state == Cell::Strong) &&
+    if (racesWithWriter(cell, thread, access.isStrong) &&
         (!data || std::memcmp(&contents[access.addresses[lane]], data,
                               access.bytes) != 0))
       failRace(access, lane, "writes",
@@ -136,9 +219,20 @@ void SharedMemory::noteWrite(const Access &access, int lane,
                      : access.isStrong ? Cell::Strong
                                        : Cell::Plain};
   }
+
+  uint64_t address = access.addresses[lane];
+  constexpr std::array<std::byte, maxAccessBytes> zeros = {};
+  copyBytes(reinterpret_cast<std::byte *>(&settled[address]), zeros.data(),
+            access.bytes);
+  if (!unsettled.empty() &&
+      unsettled.back().offset + unsettled.back().bytes == address)
+    unsettled.back().bytes += access.bytes;
+  else
+    unsettled.push_back({address, access.bytes});
 }
 
 void SharedMemory::store(const Access &access, const std::byte *data) {
+  prepareWrite(access);
   forEachLane(access.lanes, [&](int lane) {
     const std::byte *own = data + lane * size_t(access.bytes);
     noteWrite(access, lane, own);
@@ -147,6 +241,7 @@ void SharedMemory::store(const Access &access, const std::byte *data) {
 }
 
 void SharedMemory::beginCopy(const Access &access) {
+  prepareWrite(access);
   forEachLane(access.lanes,
               [&](int lane) { noteWrite(access, lane, nullptr); });
 }

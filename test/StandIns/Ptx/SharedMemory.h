@@ -47,12 +47,36 @@ private:
     std::vector<Lanes<Time>> metAt;
   };
 
+  /// A load that `cells` do not know of yet. Most are never needed, since no
+  /// store comes near them before the next barrier.
+  struct Read {
+    Lanes<uint32_t> addresses;
+    LaneMask lanes;
+    uint8_t bytes, warp;
+    Time time, warpMetAt;
+  };
+
+  template <size_t Bytes>
+  bool tryLoadSettled(const Access &access, std::byte *data) const;
+  void checkLoad(const Access &access, int lane);
+  void logRead(const Access &access);
+  void applyReads();
+  void prepareWrite(const Access &access);
   std::span<Cell> getCells(const Access &access, int lane);
   bool isOrdered(uint32_t earlier, Time time, uint32_t later) const;
+  bool racesWithWriter(const Cell &cell, uint32_t thread, bool isStrong) const;
   void noteWrite(const Access &access, int lane, const std::byte *data);
 
   int granuleShift;
   std::vector<std::byte> contents;
+  /// All ones for each byte that was last written before a barrier of the
+  /// block, so that any thread may read it.
+  std::vector<uint8_t> settled;
+  /// What has been written since that barrier.
+  std::vector<Extent> unsettled;
+  std::vector<Read> reads;
+  /// Spans all of `reads`.
+  Range readRange = {};
   std::vector<Cell> cells;
   std::array<WarpClock, 32> warps;
   Time now = 0, blockBeganAt = 0, blockMetAt = 0;

@@ -121,8 +121,8 @@ std::optional<Type> Type::parse(std::string_view name) {
 uint64_t shardc::ptx::parseLiteral(std::string_view text, bool negative,
                                    Type type) {
   auto parse = [&](std::string_view digits, auto number, auto... base) {
-    const char *end = digits.data() + digits.size();
-    auto result = std::from_chars(digits.data(), end, number, base...);
+    const char *begin = digits.data(), *end = begin + digits.size();
+    auto result = std::from_chars(begin, end, number, base...);
     if (result.ec != std::errc() || result.ptr != end)
       reject("'", text, "' is not a number");
     return number;
