@@ -16,8 +16,11 @@ from pathlib import Path
 import tensors
 from machine import ROOT, Failure, Machine, Skip
 
-# Those that test/Runtime/CMakeLists.txt runs on GPUs too.
-RUNTIME_TESTS_FOR_GPUS = "Collective.*:Instance*:LibraryCall.*:MatmulTest*:Weights.*-*OnTheCpu"
+# Those that test/Runtime/CMakeLists.txt runs on GPUs too, but for one that only loads programs.
+RUNTIME_TESTS_FOR_GPUS = (
+    "Collective.*:Instance*:LibraryCall.*:MatmulTest*:Weights.*"
+    "-*OnTheCpu:LibraryCall.IsCheckedAtLoad"
+)
 
 # What a step prints when it has passed, if anything.
 Step = Callable[[Machine], "str | None"]
