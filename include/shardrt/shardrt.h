@@ -234,7 +234,8 @@ typedef struct shardrt_call {
   const shardrt_tensor *outputs;
   /// If tensors are on a GPU, a `CUstream` or `cudaStream_t` of its primary
   /// context. The call comes after the work that this stream has been given.
-  /// Null is the GPU's legacy default stream.
+  /// Null is the GPU's legacy default stream. Host tensors wait for no stream,
+  /// and must be complete when the call begins.
   void *stream;
 } shardrt_call;
 

@@ -4,8 +4,10 @@ PyTorch cannot use the stand-in driver, so `GpuTensor` plays its CUDA tensors.
 """
 
 import ctypes
+import gc
 import math
 import types
+import weakref
 from ctypes import byref, c_int64, c_size_t, c_void_p
 
 import pytest
@@ -20,6 +22,7 @@ pytestmark = pytest.mark.cpu_only
 
 # More than the stand-in has.
 TOO_MANY = Mesh(x=16)
+ILLEGAL_ADDRESS = 700
 
 
 @pytest.fixture(autouse=True)
@@ -193,3 +196,18 @@ def test_cuda_tensors_stay_on_their_gpu_and_follow_its_current_stream(driver, mo
     assert [gpu.sent_to for gpu in gpus] == [[], [], [], []]
     run_on(gpus[0])
     assert [gpu.sent_to for gpu in gpus] == [[3, 3], [], [], [0]]
+
+    # A GPU that fails may still be using the call's tensors, so they are not freed.
+    argument = gpus[1].upload(x)
+    kept = weakref.ref(argument)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "empty", empty)
+        patch.setattr(torch.cuda, "current_stream", current_stream)
+        driver.standInOverrideCall(b"cuLaunchKernel", 0, ILLEGAL_ADDRESS)
+        with pytest.raises(shardc.Error):
+            program(argument)
+        del argument
+        gc.collect()
+        assert kept() is not None
+        program(gpus[1].upload(x))
+    assert kept() is None

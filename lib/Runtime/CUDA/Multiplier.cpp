@@ -171,7 +171,9 @@ void Multiplier::multiply(const MatmulCall &call) {
     for (MatmulCall::Matrices *matrices : {&part.lhs, &part.rhs, &part.result})
       matrices->data +=
           first * matrices->batchStride * getElementBytes(call.dtype);
-    if (tryLibrary(part))
+    // The library's heuristic overlooks the bias's alignment, and may choose a
+    // kernel that faults on it.
+    if (toDevicePointer(call.bias) % kVectorBytes == 0 && tryLibrary(part))
       continue;
 
     // The library lacks epilogues for some shapes and alignments.

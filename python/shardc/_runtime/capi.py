@@ -21,8 +21,13 @@ from shardc._toolchain import find_built
 
 API_VERSION = 1
 
+ERROR_ABORTED = 7
 ROLE_STATE = 3
 SHARD, PARTIAL = 1, 2
+
+
+class Aborted(Error):
+    """A rank could not finish its schedule."""
 
 
 def _list_of(name: str, element: type[Structure]) -> list[tuple[str, Any]]:
@@ -123,6 +128,7 @@ _HANDLE, _NEW_HANDLE, _FALLIBLE = c_void_p, POINTER(c_void_p), object()
 
 # The result, then the parameters.
 _PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "error_get_code": (c_int, _HANDLE),
     "error_get_message": (c_char_p, _HANDLE),
     "error_destroy": (None, _HANDLE),
     "program_load_memory": (_FALLIBLE, c_char_p, c_size_t, _NEW_HANDLE),
@@ -158,8 +164,9 @@ def library() -> ctypes.CDLL:
     def raise_error(error: Any, function: object, arguments: object) -> Any:
         if error:
             message = text(loaded.shardrt_error_get_message(error))
+            is_aborted = loaded.shardrt_error_get_code(error) == ERROR_ABORTED
             loaded.shardrt_error_destroy(error)
-            raise Error(message)
+            raise Aborted(message) if is_aborted else Error(message)
 
     for name, (result, *parameters) in _PROTOTYPES.items():
         function = getattr(loaded, f"shardrt_{name}")

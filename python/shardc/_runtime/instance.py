@@ -30,6 +30,7 @@ class Instance:
         self._handle, self._process = c_void_p(), os.getpid()
         self._waiting_file: Path | None = None
         self._waiting: dict[str, Tensor] = {}
+        self._stranded: list[Tensor] = []
         if not self.gpus:
             self._start()
 
@@ -50,7 +51,14 @@ class Instance:
         call.num_outputs, call.outputs = len(outputs), describe(outputs)
         if device != CPU:
             call.stream = torch.cuda.current_stream(device).cuda_stream
-        self._library.shardrt_instance_run(handle, call)
+        try:
+            self._library.shardrt_instance_run(handle, call)
+        except capi.Aborted:
+            # A stuck GPU may still use these. If so, later calls fail before they reach it.
+            if device != CPU and not self._stranded:
+                self._stranded = [*inputs, *outputs]
+            raise
+        self._stranded = []
         return outputs
 
     def load_weights(self, path: Path) -> None:

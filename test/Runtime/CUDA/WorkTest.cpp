@@ -170,6 +170,6 @@ TEST_F(Work, AnEpilogueIsFusedWhereTheLibraryHasIt) {
     return getCounters().matmulsWithEpilogue - before;
   };
   EXPECT_EQ(countFused(0, 0), 1);
-  EXPECT_EQ(countFused(4, 0), 0);
+  EXPECT_EQ(countFused(8, 0), 0);
   EXPECT_EQ(countFused(0, 4), 0);
 }

@@ -108,18 +108,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
     return status;
 
   // The real library has gaps too, and tells of them in both these ways.
-  uint32_t biasAlignment = getAlignment(problem.operation.bias);
-  if (problem.operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT) {
-    if (preference->alignments.back() < 8)
-      return CUBLAS_STATUS_SUCCESS;
-    if (biasAlignment < 8)
-      return CUBLAS_STATUS_NOT_SUPPORTED;
-  }
+  if (problem.operation.epilogue != CUBLASLT_EPILOGUE_DEFAULT &&
+      preference->alignments.back() < 8)
+    return preference->alignments.back() == 4 ? CUBLAS_STATUS_SUCCESS
+                                              : CUBLAS_STATUS_NOT_SUPPORTED;
 
   results[0] = {};
   results[0].workspaceSize = preference->workspaceBytes;
   new (&results[0].algo) Algorithm{
-      .biasAlignment = biasAlignment,
       .alignments = preference->alignments,
       .workspaceBytes = preference->workspaceBytes,
       .fingerprint = problem.getFingerprint(),
@@ -143,8 +139,8 @@ static cublasStatus_t checkAddresses(const Product &product,
       return violate("a matrix is less aligned than its algorithm was told",
                      CUBLAS_STATUS_NOT_SUPPORTED);
   }
-  if (getAlignment(product.problem.operation.bias) < algorithm.biasAlignment)
-    return violate("the bias is less aligned than its algorithm was told",
+  if (getAlignment(product.problem.operation.bias) < 16)
+    return violate("an algorithm may need its bias aligned to 16 bytes",
                    CUBLAS_STATUS_NOT_SUPPORTED);
   if (product.hasOverlap())
     return violate("D overlaps A, B or itself", CUBLAS_STATUS_INVALID_VALUE);

@@ -79,6 +79,11 @@ TEST_F(CublasLtContract, AddsTheBiasToRowsBeforeTheActivation) {
   set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.data);
   EXPECT_THAT(compute(a.data), ElementsAre(0, 3));
 
+  set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, a.data + 8);
+  EXPECT_EQ(choose(), CUBLAS_STATUS_SUCCESS);
+  EXPECT_NE(multiply(a.data), CUBLAS_STATUS_SUCCESS);
+  EXPECT_THAT(standInTakeViolations(), HasSubstr("bias aligned to 16 bytes"));
+
   cublasLtOrder_t order = CUBLASLT_ORDER_ROW;
   cublasLtMatrixLayoutSetAttribute(&layoutOfD, CUBLASLT_MATRIX_LAYOUT_ORDER,
                                    &order, sizeof(order));

@@ -48,7 +48,6 @@ struct Preference {
 /// Uses all that its preference allowed, as a real one may.
 struct Algorithm {
   Tag tag = Tag::Algorithm;
-  uint32_t biasAlignment;
   Alignments alignments;
   uint64_t workspaceBytes;
   /// Of the problem that it was chosen for. It takes no other.
