@@ -11,9 +11,10 @@
 // const pointer is borrowed, and lives as long as the handle it came from. The
 // library keeps none of your pointers after a function returns.
 //
-// Threads. There is no global state. Any thread may call any function at any
-// time, except on a handle that is being destroyed. Calls on one instance take
-// turns. An instance does not survive `fork`.
+// Threads. Any thread may call any function at any time, except on a handle
+// that is being destroyed. Calls on one instance take turns, and so do all
+// instances that have several GPUs in this process; there is no other global
+// state. An instance does not survive `fork`.
 //
 // Compatibility. Releases only add functions, enum values and trailing fields.
 // So an `_info` struct is only ever reached through the library's pointer, and

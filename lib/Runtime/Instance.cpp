@@ -65,6 +65,7 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
     : program(program), info(program->getInfo()),
       local(bootstrap ? LocalRanks{bootstrap->rank, 1}
                       : LocalRanks{0, program->getNumRanks()}),
+      lifetimeTurn(takeTurnOnGpus()),
       devices(createDevices(program->getSchema(), local,
                             {options.devices, options.num_devices},
                             getTimeout(options))),
@@ -91,6 +92,7 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
     rank->weights.share([&](int other) -> const RankWeights & {
       return ranks[other]->weights;
     });
+  lifetimeTurn = {};
 }
 
 void Instance::loadWeights(const std::string &path) {
@@ -190,7 +192,16 @@ std::unique_lock<std::mutex> Instance::takeTurn() {
   return turn;
 }
 
+/// NCCL needs one order of collectives on all GPUs, across instances too.
+std::unique_lock<std::recursive_mutex> Instance::takeTurnOnGpus() const {
+  static std::recursive_mutex gpusMutex;
+  if (local.count == 1 || std::string_view(info.target) != "cuda")
+    return {};
+  return std::unique_lock(gpusMutex);
+}
+
 void Instance::onEachRank(FunctionRef<void(int)> task) {
+  auto turn = takeTurnOnGpus();
   try {
     threads.run([&](int index) {
       transport->check();

@@ -19,6 +19,7 @@ class Instance {
 public:
   Instance(const std::shared_ptr<const Program> &program,
            const shardrt_instance_options &options);
+  ~Instance() { lifetimeTurn = takeTurnOnGpus(); }
 
   void loadWeights(const std::string &path);
   void setWeight(std::string_view name, const shardrt_tensor &value);
@@ -46,6 +47,7 @@ private:
            const std::optional<Bootstrap> &bootstrap);
 
   std::unique_lock<std::mutex> takeTurn();
+  std::unique_lock<std::recursive_mutex> takeTurnOnGpus() const;
   /// `index` counts the local ranks.
   void onEachRank(FunctionRef<void(int index)> task);
   void admitWeight(size_t weight, const shardrt_tensor &value);
@@ -54,6 +56,8 @@ private:
   std::shared_ptr<const Program> program;
   const shardrt_program_info &info;
   LocalRanks local;
+  /// Held while the members below are made and destroyed.
+  std::unique_lock<std::recursive_mutex> lifetimeTurn;
   std::unique_ptr<DeviceGroup> devices;
   std::unique_ptr<Transport> transport;
   std::vector<Signature> signatures;

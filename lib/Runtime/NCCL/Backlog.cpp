@@ -37,16 +37,22 @@ Backlog::Backlog(const Gpu &gpu) : gpu(gpu) {
 }
 
 void Backlog::add(const CollectiveName &name) {
-  std::lock_guard lock(mutex);
+  std::unique_lock lock(mutex);
   if (size == ring.size())
     dropFinished();
   // Waiting for room would hold up the host.
   if (size == ring.size())
-    at(size - 1).name.orLater = true;
+    at(--size).name.orLater = true;
   else
-    at(size++).name = name;
-  at(size - 1).deadline = steady_clock::now() + gpu.getTimeout();
-  at(size - 1).end.record(gpu.getCommunicationStream());
+    at(size).name = name;
+  Entry &entry = at(size);
+  entry.deadline = steady_clock::now() + gpu.getTimeout();
+
+  // This blocks on a full launch queue, which only the watchdog may then clear.
+  lock.unlock();
+  entry.end.record(gpu.getCommunicationStream());
+  lock.lock();
+  ++size;
 }
 
 void Backlog::checkDeadline() {

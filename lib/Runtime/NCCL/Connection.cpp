@@ -17,7 +17,9 @@ Connection::Connection(const Gpu &gpu, const Alarm &alarm, int rank,
       self(std::ranges::find(members, rank) - members.begin()), alarm(alarm),
       gpu(gpu) {}
 
-void Connection::open(const ncclUniqueId &id) {
+void Connection::open(const ncclUniqueId &id, Arrivals shared) {
+  arrivals = std::move(shared);
+  numAwaited = 0;
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   complete([&] {
@@ -27,12 +29,18 @@ void Connection::open(const ncclUniqueId &id) {
   ++numOpenings;
 }
 
+/// A library that loads a kernel on first use waits for its GPU, and holds a
+/// lock of the driver meanwhile. If that GPU were spinning for a member that
+/// had yet to launch, neither could go on. So threads launch together, and none
+/// leaves before all have.
 void Connection::issue(FunctionRef<ncclResult_t(ncclComm_t)> call) {
+  meetMembers();
   complete([&] { return call(handle); });
+  meetMembers();
 }
 
 void Connection::close() {
-  issue(getNccl().commFinalize);
+  complete([&] { return getNccl().commFinalize(handle); });
   complete([&] { return getNccl().commDestroy(std::exchange(handle, {})); });
 }
 
@@ -62,10 +70,23 @@ void Connection::complete(FunctionRef<ncclResult_t()> call) {
   };
 
   Gpu::Scope scope(gpu);
-  if (!isInProgress(call))
+  if (isInProgress(call))
+    waitWhile([&] { return isInProgress([&] { return getState(); }); });
+}
+
+void Connection::meetMembers() {
+  if (!arrivals)
     return;
-  auto start = steady_clock::now();
-  while (isInProgress([&] { return getState(); })) {
+  numAwaited += members.size();
+  ++*arrivals;
+  waitWhile([&] {
+    alarm.check();
+    return *arrivals < numAwaited;
+  });
+}
+
+void Connection::waitWhile(FunctionRef<bool()> condition) const {
+  for (auto start = steady_clock::now(); condition();) {
     Gpu::Duration elapsed = steady_clock::now() - start;
     if (elapsed >= gpu.getTimeout())
       failOverdue(gpu);

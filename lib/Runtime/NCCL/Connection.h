@@ -18,6 +18,9 @@
 
 namespace shardc::runtime {
 
+/// Counts the members' arrivals at a barrier, through all its rounds.
+using Arrivals = std::shared_ptr<std::atomic<uint64_t>>;
+
 /// For its rank's thread, except where stated. Waits end at the GPU's timeout,
 /// or when the alarm is raised.
 class Connection {
@@ -25,11 +28,12 @@ public:
   Connection(const Gpu &gpu, const Alarm &alarm, int rank,
              std::span<const int> members);
 
-  /// All members must, with one `id`.
-  void open(const ncclUniqueId &id);
+  /// All members must, with one `id`. If they are threads of this process they
+  /// share `arrivals`, which is otherwise null.
+  void open(const ncclUniqueId &id, Arrivals arrivals);
   int countOpenings() const { return numOpenings; }
 
-  /// Returns once what `call` issues is on its stream.
+  /// Returns once what `call` issues is on its stream. All members must.
   void issue(FunctionRef<ncclResult_t(ncclComm_t)> call);
 
   /// All members must, unless they abort.
@@ -48,6 +52,8 @@ public:
   const Alarm &alarm;
 
 private:
+  void meetMembers();
+  void waitWhile(FunctionRef<bool()> condition) const;
   void complete(FunctionRef<ncclResult_t()> call);
   ncclResult_t getState() const;
 
@@ -55,6 +61,8 @@ private:
   std::mutex mutex;
   ncclComm_t handle = nullptr;
   int numOpenings = 0;
+  Arrivals arrivals;
+  uint64_t numAwaited = 0;
 };
 
 [[noreturn]] void failOverdue(const Gpu &gpu);

@@ -32,7 +32,8 @@ std::unique_ptr<Communicator> createNcclCommunicator(NcclRank &rank,
                                                      size_t maxInFlight);
 
 /// NCCL links two ranks when they first talk, which allocates and blocks the
-/// host. This does it now, and returns when all members have.
+/// host. This does it now for small messages; a large one may take an algorithm
+/// with links of its own. It returns when all members have.
 void warmUp(NcclRank &rank, Connection &connection);
 
 } // namespace shardc::runtime

@@ -22,6 +22,12 @@ namespace shardc::runtime {
 static constexpr auto kWatchdogPeriod = 50ms;
 
 namespace {
+/// What the members of a group open their connections with.
+struct Invitation {
+  ncclUniqueId id;
+  Arrivals arrivals;
+};
+
 class NcclTransport final : public Transport {
 public:
   explicit NcclTransport(const TransportOptions &options);
@@ -43,7 +49,7 @@ private:
   };
 
   void open(Rank &rank, Connection &connection);
-  ncclUniqueId shareId(const Connection &connection);
+  Invitation invite(const Connection &connection);
   bool canReconnect();
   void onEachRank(FunctionRef<void(Rank &)> task);
   void inspect(void (Backlog::*checkBacklog)());
@@ -57,8 +63,8 @@ private:
   std::deque<Rank> ranks;
   std::mutex connectionsMutex;
 
-  std::map<std::vector<int>, ncclUniqueId> ids;
-  std::mutex idsMutex;
+  std::map<std::vector<int>, Invitation> invitations;
+  std::mutex invitationsMutex;
 
   std::jthread watchdog;
 };
@@ -116,7 +122,8 @@ NcclTransport::connect(int number, std::span<const int> members,
 
 void NcclTransport::open(Rank &rank, Connection &connection) {
   try {
-    connection.open(shareId(connection));
+    auto [id, arrivals] = invite(connection);
+    connection.open(id, arrivals);
     warmUp(rank, connection);
     check();
   } catch (const Error &error) {
@@ -126,20 +133,21 @@ void NcclTransport::open(Rank &rank, Connection &connection) {
   }
 }
 
-ncclUniqueId NcclTransport::shareId(const Connection &connection) {
+Invitation NcclTransport::invite(const Connection &connection) {
   ncclUniqueId id = {};
   if (!bootstrap) {
-    std::lock_guard lock(idsMutex);
-    if (ids.contains(connection.members))
-      return ids[connection.members];
+    std::lock_guard lock(invitationsMutex);
+    if (invitations.contains(connection.members))
+      return invitations[connection.members];
     checkNccl(getNccl().getUniqueId(&id));
-    return ids[connection.members] = id;
+    return invitations[connection.members] = {
+               id, std::make_shared<std::atomic<uint64_t>>(0)};
   }
   if (connection.self == 0)
     checkNccl(getNccl().getUniqueId(&id));
   std::vector<ncclUniqueId> all(numRanks);
   bootstrap->allGather(&id, all.data(), sizeof(id));
-  return all[connection.members.front()];
+  return {all[connection.members.front()], nullptr};
 }
 
 /// Steps that involve peers may block, so ranks take them side by side.
@@ -213,7 +221,7 @@ void NcclTransport::recover() {
     return alarm.raise("an earlier failure has cut the ranks off from each "
                        "other; create a new instance");
 
-  ids.clear();
+  invitations.clear();
   for (Rank &rank : ranks)
     rank.backlog.clear();
   onEachRank([&](Rank &rank) {

@@ -118,6 +118,19 @@ TEST(Job, EveryProcessGetsWholeOutputsAndWeights) {
   EXPECT_THAT(Meeting(4).run(task), Each(""));
 }
 
+TEST(Instances, OnTheSameGpusTakeTurns) {
+  shardrt::Program program = buildTransposer(2).load();
+  auto task = [&](shardrt_job) {
+    shardrt::Instance instance = shardrt::createInstance(program);
+    for (int round = 0; round < 10; ++round) {
+      Floats input({3, 5}), output({3, 5}, kUnwritten);
+      run(instance, {input}, {output});
+      EXPECT_EQ(output.values, input.values);
+    }
+  };
+  EXPECT_THAT(Meeting(2).run(task), Each(""));
+}
+
 TEST(Job, AllProcessesNoticeOneWithAnotherProgram) {
   auto task = [](shardrt_job job) {
     ProgramBuilder b = buildTransposer(2);

@@ -1,11 +1,13 @@
 //===- NcclOnStandInTest.cpp - What only a stand-in can show --------------===//
 
+#include "CUDA/Gpu.h"
 #include "Fixtures.h"
 #include "Ranks.h"
 #include "StandIns/Driver/Control.h"
+#include "StandIns/Driver/Operation.h"
 #include "StandIns/Nccl/Control.h"
 
-#include <barrier>
+#include <thread>
 
 using namespace shardc::runtime;
 using namespace shardc::test;
@@ -15,6 +17,23 @@ static void sum(Rank &rank, Communicator &group, int count,
                 shardrt_dtype dtype = SHARDRT_F32) {
   std::byte *own = rank.put(std::vector<float>(count));
   group.allReduce(dtype, SHARDRT_SUM, own, own, count * sizeof(float));
+}
+
+/// Holds back the rank's GPU, and not its thread.
+static void stallUntil(Rank &rank, std::function<bool()> condition) {
+  using shardc::standin::Progress;
+  Gpu::Scope scope(*rank.gpu);
+  shardc::standin::enqueue(rank.gpu->getComputeStream(),
+                           {"a stall", [=](auto &) {
+                              return condition() ? Progress::Done
+                                                 : Progress::Blocked;
+                            }});
+}
+
+static void stallUntilAborted(Rank &rank) {
+  stallUntil(rank, [before = standInCountNcclCalls("ncclCommAbort")] {
+    return standInCountNcclCalls("ncclCommAbort") > before;
+  });
 }
 
 static void expectCountsRanks(Ranks &ranks, int size) {
@@ -41,22 +60,32 @@ TEST(NcclOnStandIn, UsesNativeCollectivesWhereTheyAreRight) {
   EXPECT_EQ(countCalls("ncclSend", SHARDRT_BF16), 0);
 }
 
-TEST(NcclOnStandIn, NeitherAllocatesNorWaitsInACollective) {
+TEST(NcclOnStandIn, NeitherAllocatesNorWaitsForTheGpuInACollective) {
   Ranks ranks("nccl", 2, {.largestReduction = 16});
-  std::barrier allStarted(2);
   int64_t numAllocations = standInCountCalls("cuMemAlloc");
   int64_t numEvents = standInCountCalls("cuEventCreate");
+  std::atomic<int> numThrough = 0;
   ranks.run([&](Rank &rank) {
-    // Rank 1 begins only when rank 0 is through.
-    if (rank.number == 1)
-      allStarted.arrive_and_wait();
+    stallUntil(rank, [&] { return numThrough == 2; });
     for (shardrt_dtype dtype : {SHARDRT_F32, SHARDRT_I16})
       sum(rank, rank.world, 50, dtype);
-    if (rank.number == 0)
-      allStarted.arrive_and_wait();
+    ++numThrough;
   });
   EXPECT_EQ(standInCountCalls("cuMemAlloc"), numAllocations);
   EXPECT_EQ(standInCountCalls("cuEventCreate"), numEvents);
+}
+
+TEST(NcclOnStandIn, ThreadsLaunchACollectiveTogether) {
+  Ranks ranks("nccl", 3);
+  int64_t before = standInCountNcclCalls("ncclAllReduce");
+  ranks.run([&](Rank &rank) {
+    if (rank.number == 1) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      EXPECT_EQ(standInCountNcclCalls("ncclAllReduce"), before);
+    }
+    sum(rank, rank.world, 3);
+    EXPECT_EQ(standInCountNcclCalls("ncclAllReduce"), before + 3);
+  });
 }
 
 TEST(NcclOnStandIn, ReorderingOneRanksCollectivesIsCaught) {
@@ -79,9 +108,8 @@ TEST(NcclOnStandIn, ReorderingAcrossCommunicatorsIsCaught) {
     for (Communicator *group : groups)
       sum(rank, *group, 3);
   };
-  EXPECT_ANY_THROW(Ranks("nccl", 4).run(task));
-  EXPECT_THAT(standInTakeViolations(), HasSubstr("in a cycle of 2 ranks"));
-  standInReset();
+  EXPECT_ERROR(Ranks("nccl", 4, {.timeout = std::chrono::seconds(2)}).run(task),
+               "the all_reduce of 12 bytes among ranks 0, 1");
 }
 
 TEST(NcclOnStandIn, EachEventWaitIsNeeded) {
@@ -105,7 +133,7 @@ TEST(NcclOnStandIn, AnErrorInTheBackgroundEndsAllRanks) {
     int first = rank.number / 2 * 2;
     std::unique_ptr<Communicator> pair = rank.connect({first, first + 1});
     if (rank.number == 1)
-      return;
+      stallUntilAborted(rank);
     // Rank 0 has kernels of two communicators waiting, in the other order than
     // it made them in.
     sum(rank, *pair, 3);
@@ -123,12 +151,25 @@ TEST(NcclOnStandIn, AStuckCollectiveIsNamedHoweverManyFollow) {
   Ranks ranks("nccl", 2);
   auto task = [](Rank &rank) {
     if (rank.number == 1)
-      return;
+      stallUntilAborted(rank);
     for (int round = 0; round < 300; ++round)
       sum(rank, rank.world, 1 + round);
-    standInInjectNcclError(0, ncclSystemError);
+    if (rank.number == 0)
+      standInInjectNcclError(0, ncclSystemError);
   };
   EXPECT_ERROR(ranks.run(task), "the all_reduce of 4 bytes among ranks 0, 1 f");
+}
+
+TEST(NcclOnStandIn, TheWatchdogFreesARankThatIsBlockedInTheDriver) {
+  Ranks ranks("nccl", 2, {.timeout = std::chrono::seconds(2)});
+  auto task = [](Rank &rank) {
+    if (rank.number == 1)
+      stallUntilAborted(rank);
+    sum(rank, rank.world, 3);
+    rank.get<float>(rank.put(std::vector<float>(1)), 1);
+  };
+  EXPECT_ERROR(ranks.run(task), "did not finish within 2000 ms");
+  expectCountsRanks(ranks, 2);
 }
 
 TEST(NcclOnStandIn, ARankThatNeverConnectsIsAnError) {

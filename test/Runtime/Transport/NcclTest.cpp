@@ -93,7 +93,7 @@ TEST_F(NcclTransport, ARankThatStaysAwayIsAnErrorThatNamesTheCollective) {
                                       .receiveCounts = {&bytes, 1},
                                       .location = "model.py:7"}));
     rank.world.allReduce(SHARDRT_F32, SHARDRT_SUM, own, own, 4);
-    // This blocks inside the driver, where only the watchdog can end it.
+    // A process gets this far, and only its watchdog can end the wait.
     rank.get<float>(own, 3);
   };
 
