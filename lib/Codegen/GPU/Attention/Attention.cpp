@@ -350,11 +350,12 @@ LogicalResult codegen::verifyAttention(const Kernel &kernel) {
       !sum->keepsProductsInTiles(ops) ||
       !llvm::equal(last->getResults(), last->getNextNode()->getOperands()))
     return last->emitOpError("cannot be part of this kernel");
-  for (Operation *op : llvm::drop_end(ops))
-    if (!isView(op) && !isElementwise(op) &&
-        !(isFusible(op) && op->getNumOperands() == 0) &&
+  for (Operation *op : llvm::drop_end(ops)) {
+    bool isSource = isFusible(op) && op->getNumOperands() == 0;
+    if (!isSource && !isView(op) && !isElementwise(op) &&
         !llvm::is_contained(sum->getProducts(), dyn_cast<nn::ContractOp>(op)))
       return op->emitOpError("cannot be part of this kernel");
+  }
   return success();
 }
 
