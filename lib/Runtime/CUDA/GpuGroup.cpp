@@ -111,7 +111,7 @@ void GpuGroup::admit(std::initializer_list<CallerTensors> tensors,
   std::optional<size_t> home = findHome(tensors);
   if (!home)
     return;
-  auto stream = static_cast<CUstream>(callerStream);
+  auto *stream = static_cast<CUstream>(callerStream);
   Gpu::Scope scope(*gpus[*home]);
   CUcontext context;
   checkCuda(getDriver().streamGetCtx(stream, &context),

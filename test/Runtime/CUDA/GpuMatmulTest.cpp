@@ -76,8 +76,10 @@ static Values multiply(const Case &c, const Values &lhs, const Values &rhs,
 static void expectProduct(const Case &c) {
   auto draw = [](int64_t length, int64_t period) {
     Values values(length);
-    for (int64_t i = 0; i < length; ++i)
-      values[i] = double(i % period - period / 2) / 4;
+    for (int64_t i = 0; i < length; ++i) {
+      int64_t quarters = i % period - period / 2;
+      values[i] = double(quarters) / 4;
+    }
     return values;
   };
   Values lhs = draw(c.batch * c.m * c.k, 7), rhs = draw(c.k * c.n, 11);
