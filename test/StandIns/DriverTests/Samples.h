@@ -110,27 +110,27 @@ SAMPLE inline uint64_t interpret(uint64_t a, uint64_t program) {
   return a;
 }
 
+// clang-format off
 #define SHARDC_PORTABLE_SAMPLES(X)                                             \
-  X(i8, mixIntegers<int8_t>)                                                   \
-  X(u8, mixIntegers<uint8_t>)                                                  \
+  X(i8, mixIntegers<int8_t>) X(u8, mixIntegers<uint8_t>)                       \
   X(i16, mixIntegers<int16_t>) X(u16, mixIntegers<uint16_t>)                   \
-      X(i32, mixIntegers<int32_t>) X(u32, mixIntegers<uint32_t>)               \
-          X(i64, mixIntegers<int64_t>) X(u64, mixIntegers<uint64_t>)           \
-              X(loops, countCollatzSteps) X(calls, callWithStructures)         \
-                  X(jumps, interpret)
+  X(i32, mixIntegers<int32_t>) X(u32, mixIntegers<uint32_t>)                   \
+  X(i64, mixIntegers<int64_t>) X(u64, mixIntegers<uint64_t>)                   \
+  X(loops, countCollatzSteps) X(calls, callWithStructures)                     \
+  X(jumps, interpret)
 
 /// Functions of libdevice, each with the error in units of the last place that
-/// CUDA's programming guide allows its `float` or its `double` form.
+/// we allow its `float` and its `double` form.
 #define SHARDC_UNARY_FUNCTIONS(X)                                              \
-  X(exp, 2)                                                                    \
-  X(exp2, 2)                                                                   \
-  X(expm1, 1) X(log, 1) X(log2, 1) X(log10, 2) X(log1p, 1) X(sqrt, 1)          \
-      X(cbrt, 1) X(sin, 2) X(cos, 2) X(tan, 4) X(asin, 2) X(acos, 2)           \
-          X(atan, 2) X(sinh, 3) X(cosh, 2) X(tanh, 2) X(asinh, 3) X(acosh, 4)  \
-              X(atanh, 3) X(erf, 2) X(erfc, 5) X(tgamma, 10) X(floor, 0)       \
-                  X(ceil, 0) X(trunc, 0) X(round, 0) X(rint, 0) X(logb, 0)
+  X(exp, 2) X(exp2, 2) X(expm1, 1) X(log, 1) X(log2, 1)                        \
+  X(log10, 2) X(log1p, 1) X(sqrt, 1) X(cbrt, 1) X(sin, 2)                      \
+  X(cos, 2) X(tan, 4) X(asin, 2) X(acos, 2) X(atan, 2)                         \
+  X(sinh, 3) X(cosh, 2) X(tanh, 2) X(asinh, 3) X(acosh, 4)                     \
+  X(atanh, 3) X(erf, 2) X(erfc, 5) X(tgamma, 10) X(floor, 0)                   \
+  X(ceil, 0) X(trunc, 0) X(round, 0) X(rint, 0) X(logb, 0)
 #define SHARDC_BINARY_FUNCTIONS(X)                                             \
   X(pow, 4) X(atan2, 3) X(hypot, 3) X(fmod, 0) X(remainder, 0) X(fdim, 0)
+// clang-format on
 
 /// For the product of a 16 x 16 and a 16 x 16 matrix.
 struct Product {

@@ -22,10 +22,12 @@ DEVICE void combineAt(const CombineParameters &call, int64_t offset) {
   for (int32_t index = 1; index < call.numParts; ++index) {
     part += call.strideBytes;
     Lanes next = loadPart();
+    // NOLINTNEXTLINE(misc-redundant-expression): vectors have no isnan.
+    auto isNan = result != result;
     if (call.combiner == SHARDRT_MAX)
-      result = result > next || result != result ? result : next;
+      result = result > next || isNan ? result : next;
     else if (call.combiner == SHARDRT_MIN)
-      result = result < next || result != result ? result : next;
+      result = result < next || isNan ? result : next;
     else if (call.combiner == SHARDRT_PROD)
       result = __builtin_bit_cast(Lanes, wrap(result) * wrap(next));
     else
