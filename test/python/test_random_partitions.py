@@ -207,15 +207,16 @@ class ShardedGenerator(Generator):
         if not self.is_never_empty(*x.shape):
             return x
         labels = self.graph.input(shape, torch.int64, -1, *self.graph.evaluate([x.shape[dim]]))
+        scores = x.expected.contiguous()  # PyTorch's gradient refuses some strides.
         options = {"reduction": "none", "ignore_index": -1}
         operands = f"{x.name}, {labels.name} ignore_index = -1"
         if self.random.random() < 0.5:
             text = f"nn.nll_loss none {operands}"
-            expected = torch.nn.functional.nll_loss(x.expected, labels.expected, **options)
+            expected = torch.nn.functional.nll_loss(scores, labels.expected, **options)
         else:
             options["label_smoothing"] = self.random.choice([0.0, 0.25])
             text = f"nn.cross_entropy {operands} smoothing = {options['label_smoothing']}"
-            expected = torch.nn.functional.cross_entropy(x.expected, labels.expected, **options)
+            expected = torch.nn.functional.cross_entropy(scores, labels.expected, **options)
         return self.graph.add(f"{text} : {x.type}, {labels.type} -> {{type}}", shape, expected)
 
     def attention(self, x):
