@@ -99,7 +99,10 @@ if(SHARDC_CUDA)
 endif()
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
-add_library(shardrt SHARED CApi.cpp)
+add_library(shardrt SHARED
+  CApi/Error.cpp
+  CApi/Instance.cpp
+  CApi/Program.cpp)
 target_include_directories(shardrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(shardrt PRIVATE ShardrtCore)
 target_link_options(shardrt PRIVATE LINKER:--version-script=${exports})

@@ -1,0 +1,70 @@
+//===- Instance.cpp - The C API's instances -------------------------------===//
+
+#include "CApi/Boundary.h"
+
+using namespace shardc::runtime;
+
+shardrt_error *shardrt_instance_create(const shardrt_program *handle,
+                                       const shardrt_instance_options *options,
+                                       shardrt_instance **instance) {
+  return createHandle(instance, [&] {
+    shardrt_instance_options chosen = {};
+    if (options)
+      chosen = readVersioned(options, "options");
+    if (chosen.num_devices > 0)
+      require(chosen.devices, "devices");
+    if (chosen.job)
+      require(readVersioned(chosen.job, "job").all_gather, "all_gather");
+    return new shardrt_instance(require(handle, "program")->program, chosen);
+  });
+}
+
+void shardrt_instance_destroy(shardrt_instance *instance) {
+  // A forked process would wait for ever for threads that it does not have.
+  if (instance && !instance->isForked())
+    delete instance;
+}
+
+shardrt_error *shardrt_instance_load_weights(shardrt_instance *instance,
+                                             const char *path) {
+  return guard([&] {
+    require(instance, "instance")->loadWeights(require(path, "path"));
+  });
+}
+
+shardrt_error *shardrt_instance_set_weight(shardrt_instance *instance,
+                                           const char *name,
+                                           const shardrt_tensor *value) {
+  return guard([&] {
+    require(instance, "instance")
+        ->setWeight(require(name, "name"), *require(value, "value"));
+  });
+}
+
+shardrt_error *shardrt_instance_get_weight(shardrt_instance *instance,
+                                           const char *name,
+                                           const shardrt_tensor *value) {
+  return guard([&] {
+    require(instance, "instance")
+        ->getWeight(require(name, "name"), *require(value, "value"));
+  });
+}
+
+shardrt_error *shardrt_instance_run(shardrt_instance *instance,
+                                    const shardrt_call *call) {
+  return guard(
+      [&] { require(instance, "instance")->run(readVersioned(call, "call")); });
+}
+
+shardrt_error *shardrt_instance_get_traffic(shardrt_instance *instance,
+                                            size_t rank,
+                                            shardrt_collective_kind kind,
+                                            uint64_t *operations,
+                                            uint64_t *bytes) {
+  return guard([&] {
+    TrafficMeter::Reading reading =
+        require(instance, "instance")->getTraffic(rank, kind);
+    *require(operations, "operations") = reading.operations;
+    *require(bytes, "bytes") = reading.bytes;
+  });
+}
