@@ -380,6 +380,15 @@ shardrt_instance_get_traffic(shardrt_instance *, size_t rank,
                              shardrt_collective_kind kind, uint64_t *operations,
                              uint64_t *bytes);
 
+/// From now on, records when each rank of this process runs each step and each
+/// collective. This replaces a trace that has not been stopped.
+SHARDRT_API shardrt_error *shardrt_instance_start_trace(shardrt_instance *);
+
+/// Ends the trace, and writes it in Chrome's trace format unless `path` is
+/// null. If the file cannot be written, the trace goes on.
+SHARDRT_API shardrt_error *shardrt_instance_stop_trace(shardrt_instance *,
+                                                       const char *path);
+
 // NOLINTEND(readability-identifier-naming)
 
 #ifdef __cplusplus

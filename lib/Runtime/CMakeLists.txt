@@ -42,6 +42,9 @@ add_library(ShardrtCore STATIC
   Threads/Notifier.cpp
   Threads/RankThreads.cpp
   Threads/ThreadTransport.cpp
+  Trace/ChromeTrace.cpp
+  Trace/ScheduleTracer.cpp
+  Trace/Timeline.cpp
   Traffic.cpp
   Transport.cpp
   Verifier.cpp)
@@ -50,7 +53,7 @@ target_link_libraries(ShardrtCore
   PUBLIC ShardcFormat ShardrtFiles
   PRIVATE ${REFERENCE_LAPACK_LIBRARY} ${REFERENCE_BLAS_LIBRARY}
           ${FORTRAN_RUNTIME_LIBRARY} ${BLIS_LIBRARY} ${CMAKE_DL_LIBS}
-          Threads::Threads)
+          nlohmann_json::nlohmann_json Threads::Threads)
 
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # oneDNN's own CMake package would bring in the compiler's OpenMP runtime,
@@ -75,6 +78,7 @@ if(SHARDC_CUDA)
     CUDA/Factorizer.cpp
     CUDA/Gpu.cpp
     CUDA/GpuGroup.cpp
+    CUDA/GpuStopwatch.cpp
     CUDA/HostStaging.cpp
     CUDA/Module.cpp
     CUDA/Multiplier.cpp

@@ -6,6 +6,7 @@
 #include "Region.h"
 #include "Routine.h"
 #include "Sizes.h"
+#include "Trace/Stopwatch.h"
 #include "shardrt/shardrt.h"
 
 #include <cstddef>
@@ -99,6 +100,8 @@ public:
 
   /// Like a kernel, a routine reports a failure in `status`.
   virtual void runRoutine(const RoutineCall &call, int32_t *status) = 0;
+
+  virtual std::unique_ptr<Stopwatch> createStopwatch() = 0;
 
   virtual void synchronize() = 0;
 

@@ -5,6 +5,7 @@
 #include "LibraryCall.h"
 #include "Matmul.h"
 #include "TensorType.h"
+#include "Trace/ScheduleTracer.h"
 
 using shardc::format::Space;
 
@@ -61,8 +62,7 @@ void Executor::start(const shardrt_call &call, const Sizes &sizes,
 
   std::byte *status = scratch + statusOffset;
   context.device.fill({}, status, sizeof(int32_t));
-  runSchedule(sizes.on(context.rank), scratch,
-              reinterpret_cast<int32_t *>(status));
+  runSchedule(sizes, scratch, reinterpret_cast<int32_t *>(status));
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     std::byte *part = addresses.getBase(Space::Output, i);
@@ -111,8 +111,12 @@ void Executor::bindArguments(const shardrt_call &call, std::byte *scratch) {
   }
 }
 
-void Executor::runSchedule(RankSizes sizes, std::byte *scratch,
+void Executor::runSchedule(const Sizes &allSizes, std::byte *scratch,
                            int32_t *status) {
+  RankSizes sizes = allSizes.on(context.rank);
+  std::optional<ScheduleTracer> tracer;
+  if (context.timeline)
+    tracer.emplace(program, entry, allSizes, context.meter, *context.timeline);
   for (uint32_t index = 0; index < entry.schedule()->size(); ++index) {
     const format::Step &step = *entry.schedule()->Get(index);
     if (const auto *call = step.action_as_KernelCall())
@@ -126,6 +130,8 @@ void Executor::runSchedule(RankSizes sizes, std::byte *scratch,
       collectives[wait->start()]->wait(addresses, scratch);
     else
       collectives[index]->start(addresses, scratch);
+    if (tracer)
+      tracer->noteStep(index);
   }
 }
 

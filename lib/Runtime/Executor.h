@@ -35,7 +35,7 @@ private:
 
   void plan(const Sizes &sizes);
   void bindArguments(const shardrt_call &call, std::byte *scratch);
-  void runSchedule(RankSizes sizes, std::byte *scratch, int32_t *status);
+  void runSchedule(const Sizes &allSizes, std::byte *scratch, int32_t *status);
   void launch(const format::KernelCall &call, RankSizes sizes, int32_t *status);
 
   const format::Program &program;

@@ -4,6 +4,8 @@
 
 #include "Error.h"
 
+#include <cstdio>
+#include <random>
 #include <utility>
 
 #include <fcntl.h>
@@ -40,6 +42,27 @@ File File::open(const std::string &path) {
   if (!S_ISREG(getStatus(file).st_mode))
     fail(SHARDRT_ERROR_INVALID_FILE, "'", path, "' is not a regular file");
   return file;
+}
+
+void File::replace(const std::string &path, FunctionRef<void(File &)> write) {
+  // Renaming onto a device or a pipe would replace it.
+  if (struct stat status;
+      stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
+    failArgument("cannot write '", path, "': it is not a regular file");
+
+  std::string draft = concat(path, ".", std::random_device()(), ".tmp");
+  File file(
+      ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666),
+      path);
+  try {
+    write(file);
+    if (fsync(file.descriptor) != 0 ||
+        std::rename(draft.c_str(), path.c_str()) != 0)
+      failSystem("cannot write '", path, "'");
+  } catch (...) {
+    unlink(draft.c_str());
+    throw;
+  }
 }
 
 uint64_t File::getSize() const { return getStatus(*this).st_size; }

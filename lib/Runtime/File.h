@@ -3,6 +3,8 @@
 #ifndef SHARDC_LIB_RUNTIME_FILE_H
 #define SHARDC_LIB_RUNTIME_FILE_H
 
+#include "FunctionRef.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -20,6 +22,9 @@ public:
 
   /// Opens a regular file for reading.
   static File open(const std::string &path);
+
+  /// Has `write` fill a new file, which then takes the place of `path`.
+  static void replace(const std::string &path, FunctionRef<void(File &)> write);
 
   int getDescriptor() const { return descriptor; }
   const std::string &getPath() const { return path; }

@@ -4,6 +4,7 @@
 
 #include "Job.h"
 #include "TensorType.h"
+#include "Trace/ChromeTrace.h"
 
 namespace shardc::runtime {
 
@@ -153,8 +154,10 @@ void Instance::run(const shardrt_call &call) {
   int32_t status = 0;
   onEachRank([&](int index) {
     Rank &rank = *ranks[index];
-    rank.executors[entry].start(call, signature.getSizes(), rank.weights,
-                                rank.scratch.get());
+    traceCall(rank.context.timeline.get(), expected.name, [&] {
+      rank.executors[entry].start(call, signature.getSizes(), rank.weights,
+                                  rank.scratch.get());
+    });
     int32_t agreed = rank.executors[entry].finish(rank.scratch.get());
     if (index == 0)
       status = agreed;
@@ -180,11 +183,35 @@ TrafficMeter::Reading Instance::getTraffic(size_t rank,
   return ranks[index]->context.meter.read(kind);
 }
 
-std::unique_lock<std::mutex> Instance::takeTurn() {
+void Instance::startTrace() {
+  auto turn = takeTurn();
+  for (const std::unique_ptr<Rank> &rank : ranks)
+    rank->context.timeline = std::make_unique<Timeline>(
+        rank->context.rank, rank->context.device.createStopwatch());
+}
+
+void Instance::stopTrace(const char *path) {
+  auto turn = takeTurnEvenIfFailed();
+  std::vector<const Timeline *> timelines;
+  for (const std::unique_ptr<Rank> &rank : ranks)
+    timelines.push_back(rank->context.timeline.get());
+  if (std::ranges::count(timelines, nullptr))
+    failArgument("no trace has been started");
+  if (path)
+    writeChromeTrace(path, timelines);
+  for (const std::unique_ptr<Rank> &rank : ranks)
+    rank->context.timeline.reset();
+}
+
+std::unique_lock<std::mutex> Instance::takeTurnEvenIfFailed() {
   if (isForked())
     fail(SHARDRT_ERROR_UNSUPPORTED,
          "the instance was created before a fork; create one in this process");
-  std::unique_lock turn(mutex);
+  return std::unique_lock(mutex);
+}
+
+std::unique_lock<std::mutex> Instance::takeTurn() {
+  auto turn = takeTurnEvenIfFailed();
   if (fatalFailure)
     fail(SHARDRT_ERROR_ABORTED,
          "the instance has not recovered from an earlier error: ",
@@ -214,8 +241,13 @@ void Instance::onEachRank(FunctionRef<void(int)> task) {
         throw;
       }
       transport->check();
+      if (Timeline *timeline = ranks[index]->context.timeline.get())
+        timeline->commit();
     });
   } catch (const std::exception &error) {
+    for (const std::unique_ptr<Rank> &rank : ranks)
+      if (rank && rank->context.timeline)
+        rank->context.timeline->discard();
     bool canGoOn = true;
     for (const std::shared_ptr<Device> &device : devices->getDevices())
       canGoOn &= device->recover();

@@ -26,6 +26,9 @@ public:
   void getWeight(std::string_view name, const shardrt_tensor &value);
   void run(const shardrt_call &call);
   TrafficMeter::Reading getTraffic(size_t rank, shardrt_collective_kind kind);
+  void startTrace();
+  /// A null `path` throws the trace away.
+  void stopTrace(const char *path);
 
   /// Whether this is a copy in a forked process, which lacks the threads.
   bool isForked() const { return getpid() != process; }
@@ -47,6 +50,7 @@ private:
            const std::optional<Bootstrap> &bootstrap);
 
   std::unique_lock<std::mutex> takeTurn();
+  std::unique_lock<std::mutex> takeTurnEvenIfFailed();
   std::unique_lock<std::recursive_mutex> takeTurnOnGpus() const;
   /// `index` counts the local ranks.
   void onEachRank(FunctionRef<void(int index)> task);

@@ -5,6 +5,7 @@
 
 #include "Device.h"
 #include "Schema.h"
+#include "Trace/Timeline.h"
 #include "Traffic.h"
 
 #include <map>
@@ -31,6 +32,8 @@ public:
   const bool isAlone;
   Device &device;
   TrafficMeter meter;
+  /// Null unless a trace is being taken.
+  std::unique_ptr<Timeline> timeline;
 
 private:
   Transport &transport;

@@ -6,13 +6,8 @@
 #include "TensorType.h"
 
 #include <algorithm>
-#include <cstdio>
-#include <random>
 
-#include <fcntl.h>
 #include <nlohmann/json.hpp>
-#include <sys/stat.h>
-#include <unistd.h>
 
 using nlohmann::json;
 
@@ -205,11 +200,6 @@ static std::string formatHeader(std::span<const NamedTensor> tensors) {
 
 void writeSafetensors(const std::string &path,
                       std::span<const NamedTensor> tensors) {
-  // Renaming onto a device or a pipe would replace it.
-  if (struct stat status;
-      stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
-    failArgument("cannot write '", path, "': it is not a regular file");
-
   // Widest first, which aligns every tensor for readers that map the file.
   std::vector<NamedTensor> sorted(tensors.begin(), tensors.end());
   std::ranges::sort(sorted, std::greater(), [](const NamedTensor &t) {
@@ -218,21 +208,12 @@ void writeSafetensors(const std::string &path,
   std::string header = formatHeader(sorted);
   uint64_t headerBytes = header.size();
 
-  std::string draft = concat(path, ".", std::random_device()(), ".tmp");
-  File file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666),
-            path);
-  try {
+  File::replace(path, [&](File &file) {
     file.append(std::as_bytes(std::span(&headerBytes, 1)));
     file.append(std::as_bytes(std::span(header)));
     for (const NamedTensor &tensor : sorted)
       file.append(getBytes(tensor.value));
-    if (fsync(file.getDescriptor()) != 0 ||
-        std::rename(draft.c_str(), path.c_str()) != 0)
-      failSystem("cannot write '", path, "'");
-  } catch (...) {
-    unlink(draft.c_str());
-    throw;
-  }
+  });
 }
 
 } // namespace shardc::runtime

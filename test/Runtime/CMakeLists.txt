@@ -36,6 +36,7 @@ function(shardc_test_on_gpus_too target filter)
   endif()
 endfunction()
 
+find_package(nlohmann_json 3 REQUIRED)
 add_executable(RuntimeTests
   CollectiveTest.cpp
   CombineTest.cpp
@@ -47,14 +48,16 @@ add_executable(RuntimeTests
   SafetensorsTest.cpp
   ShardRunTest.cpp
   SizesTest.cpp
+  TraceTest.cpp
   WeightsTest.cpp)
 add_dependencies(RuntimeTests shard-run)
 set_source_files_properties(ShardRunTest.cpp
   PROPERTIES COMPILE_DEFINITIONS SHARD_RUN="$<TARGET_FILE:shard-run>")
-target_link_libraries(RuntimeTests PRIVATE RuntimeTestSupport ShardrtCore)
+target_link_libraries(RuntimeTests
+  PRIVATE RuntimeTestSupport ShardrtCore nlohmann_json::nlohmann_json)
 gtest_discover_tests(RuntimeTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 shardc_test_on_gpus_too(RuntimeTests
-  "Collective.*:Instance*:LibraryCall.*:MatmulTest*:Weights.*-*OnTheCpu")
+  "Collective.*:Instance*:LibraryCall.*:MatmulTest*:Trace.*:Weights.*-*OnTheCpu")
 
 add_subdirectory(Transport)
 

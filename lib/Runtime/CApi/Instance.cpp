@@ -68,3 +68,12 @@ shardrt_error *shardrt_instance_get_traffic(shardrt_instance *instance,
     *require(bytes, "bytes") = reading.bytes;
   });
 }
+
+shardrt_error *shardrt_instance_start_trace(shardrt_instance *instance) {
+  return guard([&] { require(instance, "instance")->startTrace(); });
+}
+
+shardrt_error *shardrt_instance_stop_trace(shardrt_instance *instance,
+                                           const char *path) {
+  return guard([&] { require(instance, "instance")->stopTrace(path); });
+}

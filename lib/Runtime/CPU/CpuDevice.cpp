@@ -51,6 +51,9 @@ public:
     else
       factorizeMatrices(call, status);
   }
+  std::unique_ptr<Stopwatch> createStopwatch() override {
+    return std::make_unique<HostStopwatch>();
+  }
   void synchronize() override {}
   bool recover() override { return true; }
 

@@ -3,6 +3,7 @@
 #include "CUDA/CudaDevice.h"
 
 #include "CUDA/Factorizer.h"
+#include "CUDA/GpuStopwatch.h"
 #include "CUDA/HostStaging.h"
 #include "CUDA/Kernels/Parameters.h"
 #include "CUDA/Multiplier.h"
@@ -54,6 +55,9 @@ public:
       sorter->sort(call);
     else
       factorizer->factorize(call, status);
+  }
+  std::unique_ptr<Stopwatch> createStopwatch() override {
+    return createGpuStopwatch(gpu);
   }
   void synchronize() override {
     gpu.synchronize();

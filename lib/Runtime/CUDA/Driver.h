@@ -34,6 +34,7 @@ namespace shardc::runtime {
   X(eventDestroy, EventDestroy, 4000)                                          \
   X(eventRecord, EventRecord, 2000)                                            \
   X(eventQuery, EventQuery, 2000)                                              \
+  X(eventElapsedTime, EventElapsedTime, 2000)                                  \
   X(memAlloc, MemAlloc, 3020)                                                  \
   X(memFree, MemFree, 3020)                                                    \
   X(memHostAlloc, MemHostAlloc, 2020)                                          \

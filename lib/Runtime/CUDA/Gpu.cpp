@@ -199,9 +199,10 @@ void Gpu::whenSettled(FunctionRef<void()> destroy) noexcept {
 // Event
 //===----------------------------------------------------------------------===//
 
-Event::Event(const Gpu &gpu) : gpu(gpu) {
+Event::Event(const Gpu &gpu, bool keepsTime) : gpu(gpu) {
   Gpu::Scope scope(gpu);
-  checkCuda(getDriver().eventCreate(&event, CU_EVENT_DISABLE_TIMING),
+  checkCuda(getDriver().eventCreate(
+                &event, keepsTime ? CU_EVENT_DEFAULT : CU_EVENT_DISABLE_TIMING),
             "create an event");
 }
 
@@ -232,6 +233,14 @@ bool Event::isReached() const {
 
 void Event::wait() const {
   gpu.waitUntil([&] { return isReached(); });
+}
+
+Gpu::Duration Event::getTimeSince(const Event &earlier) const {
+  Gpu::Scope scope(gpu);
+  float milliseconds;
+  checkCuda(getDriver().eventElapsedTime(&milliseconds, earlier.event, event),
+            "read the time of an event");
+  return std::chrono::round<Gpu::Duration>(double(milliseconds) * 1ms);
 }
 
 } // namespace shardc::runtime

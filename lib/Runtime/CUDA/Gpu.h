@@ -89,7 +89,7 @@ private:
 /// A point in a stream's work.
 class Event {
 public:
-  explicit Event(const Gpu &gpu);
+  explicit Event(const Gpu &gpu, bool keepsTime = false);
   Event(const Event &) = delete;
   ~Event();
 
@@ -104,6 +104,9 @@ public:
   /// True also if nothing was ever recorded.
   bool isReached() const;
   void wait() const;
+
+  /// Both events keep time, and have been reached.
+  Gpu::Duration getTimeSince(const Event &earlier) const;
 
 private:
   const Gpu &gpu;

@@ -146,6 +146,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "instance_set_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),
     "instance_get_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),
     "instance_run": (_FALLIBLE, _HANDLE, POINTER(Call)),
+    "instance_start_trace": (_FALLIBLE, _HANDLE),
+    "instance_stop_trace": (_FALLIBLE, _HANDLE, c_char_p),
     "instance_get_traffic": (_FALLIBLE, _HANDLE, c_size_t, c_int, *[POINTER(c_uint64)] * 2),
 }
 
