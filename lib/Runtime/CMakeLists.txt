@@ -36,6 +36,7 @@ add_library(ShardrtCore STATIC
   RankContext.cpp
   RankWeights.cpp
   Region.cpp
+  SharedLibrary.cpp
   Signature.cpp
   Sizes.cpp
   TensorPart.cpp
@@ -83,7 +84,6 @@ if(SHARDC_CUDA)
     CUDA/Module.cpp
     CUDA/Multiplier.cpp
     CUDA/Reductions.cpp
-    CUDA/SharedLibrary.cpp
     CUDA/Sorter.cpp)
   shardc_embed_ptx(ShardrtCore
     CUDA/Kernels/Copies.cu

@@ -30,10 +30,11 @@ class Gpu;
 ///   all_gather      one             one per member
 ///   all_to_all      one per member  one per member
 ///   permute         one per member  one per member
+///   broadcast       one             one
 ///
-/// A permute sends to at most one member, and not to itself. The buffers are
-/// in the device's memory, and are disjoint, except that those of an all-reduce
-/// may be equal.
+/// A permute sends to at most one member, and not to itself. In a broadcast all
+/// but the root send 0 bytes. The buffers are in the device's memory, and are
+/// disjoint, except that those of an all-reduce or a broadcast may be equal.
 ///
 /// A reduction gives what `combine` gives for the members in order, with one
 /// exception: a sum or a product of f32 or f64 may take them in any order, and
@@ -50,6 +51,10 @@ struct Operation {
   std::span<const int64_t> receiveCounts;
   /// The source line, for errors. It outlives the transport's use.
   std::string_view location = {};
+  /// The position among the members of the one that sends a broadcast.
+  int root = 0;
+  /// Whether the others may take any time to come. There is no deadline then.
+  bool isPatient = false;
 };
 
 /// One rank's handle on a group. All members start the same operations and wait
@@ -77,6 +82,17 @@ public:
                 {&bytes, 1},
                 receive,
                 {&bytes, 1}}));
+  }
+
+  /// Gives every member the `bytes` that `root` has at `data`.
+  void broadcast(int root, std::byte *data, int64_t bytes, bool isRoot) {
+    int64_t sent = isRoot ? bytes : 0;
+    wait(start({.kind = SHARDRT_BROADCAST,
+                .send = data,
+                .sendCounts = {&sent, 1},
+                .receive = data,
+                .receiveCounts = {&bytes, 1},
+                .root = root}));
   }
 };
 

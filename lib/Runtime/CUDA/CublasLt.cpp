@@ -2,8 +2,8 @@
 
 #include "CUDA/CublasLt.h"
 
-#include "CUDA/SharedLibrary.h"
 #include "Error.h"
+#include "SharedLibrary.h"
 
 namespace shardc::runtime {
 

@@ -2,8 +2,8 @@
 
 #include "CUDA/Driver.h"
 
-#include "CUDA/SharedLibrary.h"
 #include "Error.h"
+#include "SharedLibrary.h"
 
 namespace shardc::runtime {
 

@@ -10,8 +10,8 @@
 #ifndef SHARDC_LIB_RUNTIME_NCCL_CONNECTION_H
 #define SHARDC_LIB_RUNTIME_NCCL_CONNECTION_H
 
+#include "Alarm.h"
 #include "CUDA/Gpu.h"
-#include "NCCL/Alarm.h"
 #include "NCCL/Library.h"
 
 #include <vector>

@@ -2,8 +2,8 @@
 
 #include "NCCL/Library.h"
 
-#include "CUDA/SharedLibrary.h"
 #include "Error.h"
+#include "SharedLibrary.h"
 
 namespace shardc::runtime {
 

@@ -16,11 +16,15 @@ namespace shardc::runtime {
   X(commFinalize, CommFinalize)                                                \
   X(commDestroy, CommDestroy)                                                  \
   X(commAbort, CommAbort)                                                      \
+  X(commCount, CommCount)                                                      \
+  X(commUserRank, CommUserRank)                                                \
+  X(commCuDevice, CommCuDevice)                                                \
   X(groupStart, GroupStart)                                                    \
   X(groupEnd, GroupEnd)                                                        \
   X(allReduce, AllReduce)                                                      \
   X(reduceScatter, ReduceScatter)                                              \
   X(allGather, AllGather)                                                      \
+  X(broadcast, Broadcast)                                                      \
   X(send, Send)                                                                \
   X(recv, Recv)
 

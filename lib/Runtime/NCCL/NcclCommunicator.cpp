@@ -226,6 +226,12 @@ void NcclCommunicator::issue(const Operation &operation) {
   case SHARDRT_ALL_GATHER:
     return allGather(operation.send, operation.receive,
                      operation.receiveCounts);
+  case SHARDRT_BROADCAST:
+    return connection.issue([&](ncclComm_t handle) {
+      return nccl.broadcast(operation.send, operation.receive,
+                            operation.receiveCounts[0], ncclUint8,
+                            operation.root, handle, stream);
+    });
   default:
     return allToAll(operation);
   }

@@ -179,6 +179,9 @@ void ThreadCommunicator::wait(Request request) {
   } else if (own.kind == SHARDRT_REDUCE_SCATTER) {
     combine(own.dtype, own.combiner, sources, {&own.receive, 1},
             own.receiveCounts[0]);
+  } else if (own.kind == SHARDRT_BROADCAST) {
+    if (sources[own.root] != own.receive)
+      std::copy_n(sources[own.root], own.receiveCounts[0], own.receive);
   } else {
     std::byte *next = own.receive;
     for (size_t peer = 0; peer < sources.size(); ++peer)
@@ -206,6 +209,8 @@ void ThreadCommunicator::findSources(const Slot &slot) {
     int64_t sent = offsets[1] - offsets[0];
     int64_t expected =
         own.receiveCounts[own.receiveCounts.size() == 1 ? 0 : peer];
+    if (own.kind == SHARDRT_BROADCAST && int(peer) != own.root)
+      expected = 0;
     if (other.kind != own.kind || sent != expected)
       fail(SHARDRT_ERROR_ABORTED,
            "the ranks disagree about a collective: ", "member ", peer,

@@ -305,6 +305,36 @@ TEST_P(Conformance, PermuteMayBeARingOrHaveSeveralSendersToOne) {
   });
 }
 
+TEST_P(Conformance, BroadcastTakesAnyRootAndSize) {
+  run([&](Rank &rank) {
+    for (int root : {0, size / 2, size - 1}) {
+      for (int count : {0, 1, 20'003}) {
+        bool isRoot = rank.number == root;
+        HostTensor<int32_t> sent({count}, root), other({count}, -count);
+        std::byte *own = rank.put(isRoot ? sent.values : other.values);
+        rank.world.broadcast(root, own, count * 4, isRoot);
+        EXPECT_EQ(rank.get<int32_t>(own, count), sent.values);
+      }
+    }
+  });
+}
+
+TEST_P(Conformance, BroadcastMayLeaveTheRootsBufferAlone) {
+  run([&](Rank &rank) {
+    std::vector<int16_t> sent = {1, 2, 3};
+    bool isRoot = rank.number == size - 1;
+    int64_t bytes = 6, sentBytes = isRoot ? bytes : 0;
+    std::byte *receive = rank.put(std::vector<int16_t>(3));
+    rank.world.wait(rank.world.start({.kind = SHARDRT_BROADCAST,
+                                      .send = isRoot ? rank.put(sent) : nullptr,
+                                      .sendCounts = {&sentBytes, 1},
+                                      .receive = receive,
+                                      .receiveCounts = {&bytes, 1},
+                                      .root = size - 1}));
+    EXPECT_EQ(rank.get<int16_t>(receive, 3), sent);
+  });
+}
+
 TEST_P(Conformance, OneOperationOutlastsManyOthers) {
   run([&](Rank &rank) {
     Exchange slow(rank, size, [](int, int) { return 2; });

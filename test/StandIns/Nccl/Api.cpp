@@ -157,6 +157,28 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t *state) {
   });
 }
 
+static ncclResult_t describe(const char *function, ncclComm_t handle,
+                             const int Communicator::*field, int *value) {
+  return enter(function, [&](DriverLock &) {
+    Use use(handle);
+    use->checkIsReady();
+    *value = (*use).*field;
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclCommCount(ncclComm_t handle, int *count) {
+  return describe(__func__, handle, &Communicator::numRanks, count);
+}
+
+ncclResult_t ncclCommUserRank(ncclComm_t handle, int *rank) {
+  return describe(__func__, handle, &Communicator::rank, rank);
+}
+
+ncclResult_t ncclCommCuDevice(ncclComm_t handle, int *device) {
+  return describe(__func__, handle, &Communicator::device, device);
+}
+
 ncclResult_t ncclCommFinalize(ncclComm_t handle) {
   return enter(__func__, [&](DriverLock &lock) {
     checkIsNotInGroup();
@@ -276,6 +298,13 @@ ncclResult_t ncclAllGather(const void *send, void *receive, size_t count,
                            cudaStream_t stream) {
   return issue(__func__, {Function::AllGather, count, type}, send, receive, 0,
                handle, stream);
+}
+
+ncclResult_t ncclBroadcast(const void *send, void *receive, size_t count,
+                           ncclDataType_t type, int root, ncclComm_t handle,
+                           cudaStream_t stream) {
+  return issue(__func__, {Function::Broadcast, count, type, ncclSum, root},
+               send, receive, 0, handle, stream);
 }
 
 ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t type,

@@ -16,8 +16,8 @@ size_t Signature::getBytes() const { return count * getElementBytes(type); }
 
 std::string Signature::describe() const {
   static constexpr const char *kFunctions[] = {
-      "ncclAllReduce", "ncclReduceScatter", "ncclAllGather", "ncclSend",
-      "ncclRecv"};
+      "ncclAllReduce", "ncclReduceScatter", "ncclAllGather",
+      "ncclBroadcast", "ncclSend",          "ncclRecv"};
   static constexpr const char *kTypes[] = {"i8",  "u8",   "i32",  "u32",
                                            "i64", "u64",  "f16",  "f32",
                                            "f64", "bf16", "e4m3", "e5m2"};
@@ -25,11 +25,14 @@ std::string Signature::describe() const {
   std::string text = kFunctions[int(function)];
   if (function < Function::AllGather)
     text = text + " (" + kOps[op] + ")";
+  if (function == Function::Broadcast)
+    text += " (from " + std::to_string(root) + ")";
   return text + " of " + std::to_string(count) + " " + kTypes[type];
 }
 
-size_t Call::getSendBytes(int numRanks) const {
-  if (signature.function == Function::Recv)
+size_t Call::getSendBytes(int rank, int numRanks) const {
+  if (signature.function == Function::Recv ||
+      (signature.function == Function::Broadcast && rank != signature.root))
     return 0;
   return signature.getBytes() *
          (signature.function == Function::ReduceScatter ? numRanks : 1);
@@ -76,11 +79,13 @@ void checkCall(const Call &call, int rank, int numRanks, int device) {
     throw Failure{ncclInvalidArgument, "invalid reduction operation"};
   if (call.peer < 0 || call.peer >= numRanks)
     throw Failure{ncclInvalidArgument, "invalid peer"};
+  if (signature.root < 0 || signature.root >= numRanks)
+    throw Failure{ncclInvalidArgument, "invalid root"};
   if (signature.function < Function::AllGather &&
       signature.type >= ncclFloat8e4m3)
     failViolation("the stand-in does not reduce fp8");
 
-  size_t sendBytes = call.getSendBytes(numRanks);
+  size_t sendBytes = call.getSendBytes(rank, numRanks);
   size_t receiveBytes = call.getReceiveBytes(numRanks);
   checkBuffer(call, call.send, sendBytes, device);
   checkBuffer(call, call.receive, receiveBytes, device);
@@ -98,7 +103,7 @@ void checkGroup(std::span<const Call> calls, int rank, int numRanks) {
     size_t written = call.getReceiveBytes(numRanks);
     for (const Call &other : calls)
       if (&other != &call && (overlap(call.receive, written, other.send,
-                                      other.getSendBytes(numRanks)) ||
+                                      other.getSendBytes(rank, numRanks)) ||
                               overlap(call.receive, written, other.receive,
                                       other.getReceiveBytes(numRanks))))
         failViolation(call.signature.describe() + " writes what " +

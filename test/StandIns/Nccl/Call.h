@@ -20,7 +20,14 @@ struct Failure {
 /// Fails, and reports a violation, since the real library would not notice.
 [[noreturn]] void failViolation(const std::string &message);
 
-enum class Function { AllReduce, ReduceScatter, AllGather, Send, Recv };
+enum class Function {
+  AllReduce,
+  ReduceScatter,
+  AllGather,
+  Broadcast,
+  Send,
+  Recv
+};
 
 /// What the ranks must agree on.
 struct Signature {
@@ -28,6 +35,7 @@ struct Signature {
   size_t count;
   ncclDataType_t type;
   ncclRedOp_t op = ncclSum;
+  int root = 0;
 
   bool operator==(const Signature &) const = default;
 
@@ -43,7 +51,7 @@ struct Call {
   /// Of a send or a receive.
   int peer = 0;
 
-  size_t getSendBytes(int numRanks) const;
+  size_t getSendBytes(int rank, int numRanks) const;
   size_t getReceiveBytes(int numRanks) const;
 };
 

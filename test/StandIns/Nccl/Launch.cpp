@@ -29,6 +29,12 @@ static uint64_t getLink(int device) {
   return process << 40 | uint64_t(device) << 32 | getGpu(device).progress;
 }
 
+/// In a broadcast, the messages of all but the root only carry the signature.
+static bool isCarrying(const Call &call, int sender) {
+  return call.signature.function != Function::Broadcast ||
+         sender == call.signature.root;
+}
+
 std::vector<Message> listMessages(std::span<const Call> calls, int numRanks) {
   std::vector<Message> messages;
   for (const Call &call : calls) {
@@ -136,6 +142,8 @@ bool Launch::send(Message &message, Channel &channel, DeviceMemory &memory) {
   const std::byte *source = call.send;
   if (call.signature.function == Function::ReduceScatter)
     source += message.peer * bytes;
+  if (!isCarrying(call, communicator->rank))
+    bytes = 0;
   if (bytes > 0)
     communicator->board.writeOutbox(outboxBytes,
                                     {memory.read(source, bytes), bytes});
@@ -159,7 +167,8 @@ bool Launch::receive(Message &message, Channel &channel) {
                   std::to_string(message.peer));
 
   Payload &payload = received[message.call - calls.data()][message.peer];
-  payload.resize(expected.getBytes());
+  payload.resize(isCarrying(*message.call, message.peer) ? expected.getBytes()
+                                                         : 0);
   communicator->board.readOutbox(message.peer, channel.offset, payload);
   ++channel.numReceived;
   return message.isDone = true;

@@ -1,6 +1,6 @@
 //===- SharedLibrary.cpp - A vendor's library, loaded on demand -----------===//
 
-#include "CUDA/SharedLibrary.h"
+#include "SharedLibrary.h"
 
 #include "Error.h"
 
@@ -28,8 +28,22 @@ SharedLibrary::SharedLibrary(const std::string &soname, std::string title)
     : title(std::move(title)),
       handle(dlopen(locate(soname).c_str(), RTLD_NOW | RTLD_LOCAL)) {
   if (!handle)
-    fail(SHARDRT_ERROR_UNSUPPORTED, "the program needs ", this->title,
-         ", which cannot be loaded: ", dlerror());
+    failMissing();
+}
+
+SharedLibrary::SharedLibrary(const std::string &soname, std::string title,
+                             const std::string &folder)
+    : title(std::move(title)),
+      handle(dlopen(soname.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+  if (!handle)
+    handle = dlopen(concat(folder, "/", soname).c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!handle)
+    failMissing();
+}
+
+void SharedLibrary::failMissing() const {
+  fail(SHARDRT_ERROR_UNSUPPORTED, "the program needs ", title,
+       ", which cannot be loaded: ", dlerror());
 }
 
 void *SharedLibrary::find(const char *name) const {

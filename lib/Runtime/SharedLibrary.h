@@ -1,7 +1,7 @@
 //===- SharedLibrary.h - A vendor's library, loaded on demand ---*- C++ -*-===//
 
-#ifndef SHARDC_LIB_RUNTIME_CUDA_SHAREDLIBRARY_H
-#define SHARDC_LIB_RUNTIME_CUDA_SHAREDLIBRARY_H
+#ifndef SHARDC_LIB_RUNTIME_SHAREDLIBRARY_H
+#define SHARDC_LIB_RUNTIME_SHAREDLIBRARY_H
 
 #include <string>
 
@@ -14,6 +14,10 @@ public:
   /// Looks for `soname` in the folders of `SHARDRT_CUDA_LIBRARY_PATH`, and then
   /// as the system does. `title` completes "the program needs".
   SharedLibrary(const std::string &soname, std::string title);
+
+  /// Looks for `soname` as the system does, and then in `folder`.
+  SharedLibrary(const std::string &soname, std::string title,
+                const std::string &folder);
 
   /// Returns null if there is no such symbol.
   void *find(const char *name) const;
@@ -29,10 +33,12 @@ public:
   [[noreturn]] void failLacking(const char *name) const;
 
 private:
+  [[noreturn]] void failMissing() const;
+
   std::string title;
   void *handle;
 };
 
 } // namespace shardc::runtime
 
-#endif // SHARDC_LIB_RUNTIME_CUDA_SHAREDLIBRARY_H
+#endif // SHARDC_LIB_RUNTIME_SHAREDLIBRARY_H

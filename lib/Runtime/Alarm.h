@@ -1,7 +1,7 @@
 //===- Alarm.h - Tells all of a process's ranks to stop ---------*- C++ -*-===//
 
-#ifndef SHARDC_LIB_RUNTIME_NCCL_ALARM_H
-#define SHARDC_LIB_RUNTIME_NCCL_ALARM_H
+#ifndef SHARDC_LIB_RUNTIME_ALARM_H
+#define SHARDC_LIB_RUNTIME_ALARM_H
 
 #include "Error.h"
 
@@ -40,4 +40,4 @@ private:
 
 } // namespace shardc::runtime
 
-#endif // SHARDC_LIB_RUNTIME_NCCL_ALARM_H
+#endif // SHARDC_LIB_RUNTIME_ALARM_H
