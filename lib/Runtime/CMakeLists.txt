@@ -40,6 +40,7 @@ add_library(ShardrtCore STATIC
   Signature.cpp
   Sizes.cpp
   TensorPart.cpp
+  Threads/Meeting.cpp
   Threads/Notifier.cpp
   Threads/RankThreads.cpp
   Threads/ThreadTransport.cpp

@@ -2,6 +2,7 @@
 
 #include "Combine.h"
 
+#include "CPU/Vectors.h"
 #include "Encodings.h"
 
 #include <algorithm>
@@ -27,33 +28,45 @@ static T apply(T lhs, T rhs) {
 /// Works in blocks that stay in the first-level cache, so that each source is
 /// read once, and all of them before a destination is written.
 template <typename Encoding, shardrt_combiner Combiner>
-static void combineAs(std::span<const std::byte *const> sources,
-                      std::span<std::byte *const> destinations, int64_t bytes) {
+[[gnu::always_inline]] static inline void
+combineBlocks(std::span<const std::byte *const> sources,
+              std::span<std::byte *const> destinations, int64_t bytes) {
   using Stored = Encoding::Stored;
   using Wide = Encoding::Wide;
-  constexpr int64_t kBlock = 512;
+  constexpr int64_t kBlock = 256;
   int64_t total = bytes / sizeof(Stored);
   for (int64_t first = 0; first < total; first += kBlock) {
     int64_t count = std::min(kBlock, total - first);
-    auto getBlock = [&](const std::byte *source) {
-      return reinterpret_cast<const Stored *>(source) + first;
-    };
-    Wide result[kBlock];
-    std::transform(getBlock(sources[0]), getBlock(sources[0]) + count, result,
-                   Encoding::widen);
+    alignas(64) Wide result[kBlock];
+    const Stored *block = reinterpret_cast<const Stored *>(sources[0]) + first;
+    for (int64_t i = 0; i < count; ++i)
+      result[i] = Encoding::widen(block[i]);
     for (const std::byte *source : sources.subspan(1)) {
-      const Stored *block = getBlock(source);
+      block = reinterpret_cast<const Stored *>(source) + first;
       for (int64_t i = 0; i < count; ++i)
         result[i] = apply<Combiner>(result[i], Encoding::widen(block[i]));
     }
     if constexpr (Combiner == SHARDRT_AVG)
       for (int64_t i = 0; i < count; ++i)
         result[i] /= Wide(sources.size());
-    for (std::byte *destination : destinations)
-      std::transform(result, result + count,
-                     reinterpret_cast<Stored *>(destination) + first,
-                     Encoding::narrow);
+    for (std::byte *destination : destinations) {
+      Stored *written = reinterpret_cast<Stored *>(destination) + first;
+      for (int64_t i = 0; i < count; ++i)
+        written[i] = Encoding::narrow(result[i]);
+    }
   }
+}
+
+/// Only what is large in practice is worth its code for each width of vectors.
+template <typename Encoding, shardrt_combiner Combiner>
+static void combineAs(std::span<const std::byte *const> sources,
+                      std::span<std::byte *const> destinations, int64_t bytes) {
+  constexpr auto kFunction = combineBlocks<Encoding, Combiner>;
+  if constexpr (std::is_floating_point_v<typename Encoding::Wide> &&
+                (Combiner == SHARDRT_SUM || Combiner == SHARDRT_AVG))
+    callVectorized<kFunction>(sources, destinations, bytes);
+  else
+    kFunction(sources, destinations, bytes);
 }
 
 void combine(shardrt_dtype dtype, shardrt_combiner combiner,
