@@ -64,8 +64,9 @@ function(shardc_embed_ptx target)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   foreach(source ${ARGN})
     cmake_path(GET source STEM name)
+    get_property(options SOURCE ${source} PROPERTY COMPILE_OPTIONS)
     add_custom_command(OUTPUT ${name}.ptx ${name}.ptx.inc
-      COMMAND ${CUDA_CLANG} -x cuda -std=c++20 -O2 -Wall -Wextra -S
+      COMMAND ${CUDA_CLANG} -x cuda -std=c++20 -O2 -Wall -Wextra -S ${options}
               --cuda-device-only --cuda-gpu-arch=sm_80 --cuda-feature=+ptx70
               --cuda-path=none -nocudainc -nocudalib -fno-verbose-asm
               -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/lib/Runtime

@@ -28,6 +28,8 @@ add_library(ShardrtCore STATIC
   Combine.cpp
   DeviceGroup.cpp
   Executor.cpp
+  Fp8/CpuCodec.cpp
+  Fp8/Fp8Collective.cpp
   Instance.cpp
   Job.cpp
   LibraryCall.cpp
@@ -57,6 +59,10 @@ target_link_libraries(ShardrtCore
           ${FORTRAN_RUNTIME_LIBRARY} ${BLIS_LIBRARY} ${CMAKE_DL_LIBS}
           nlohmann_json::nlohmann_json Threads::Threads)
 
+# Every processor must round these alike, so none may fuse a product with a sum.
+set_source_files_properties(Fp8/CpuCodec.cpp CUDA/Kernels/Fp8.cu
+  PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # oneDNN's own CMake package would bring in the compiler's OpenMP runtime,
   # which need not be the one that the library was built with.
@@ -85,11 +91,13 @@ if(SHARDC_CUDA)
     CUDA/Module.cpp
     CUDA/Multiplier.cpp
     CUDA/Reductions.cpp
-    CUDA/Sorter.cpp)
+    CUDA/Sorter.cpp
+    Fp8/GpuCodec.cpp)
   shardc_embed_ptx(ShardrtCore
     CUDA/Kernels/Copies.cu
     CUDA/Kernels/Epilogue.cu
     CUDA/Kernels/Factorize.cu
+    CUDA/Kernels/Fp8.cu
     CUDA/Kernels/Reductions.cu
     CUDA/Kernels/Sort.cu)
 endif()

@@ -17,6 +17,8 @@
 
 namespace shardc::runtime {
 
+class Fp8Codec;
+
 using DeviceMemory =
     std::unique_ptr<std::byte[], std::function<void(std::byte *)>>;
 
@@ -100,6 +102,9 @@ public:
 
   /// Like a kernel, a routine reports a failure in `status`.
   virtual void runRoutine(const RoutineCall &call, int32_t *status) = 0;
+
+  /// The first call may allocate, and wait for the device.
+  virtual const Fp8Codec &loadFp8Codec() = 0;
 
   virtual std::unique_ptr<Stopwatch> createStopwatch() = 0;
 

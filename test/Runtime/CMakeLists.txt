@@ -40,6 +40,7 @@ find_package(nlohmann_json 3 REQUIRED)
 add_executable(RuntimeTests
   CollectiveTest.cpp
   CombineTest.cpp
+  Fp8Test.cpp
   InstanceTest.cpp
   LibraryCallTest.cpp
   MatmulTest.cpp

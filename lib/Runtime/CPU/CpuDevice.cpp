@@ -8,6 +8,7 @@
 #include "CPU/SharedObject.h"
 #include "CPU/Sort.h"
 #include "Error.h"
+#include "Fp8/CpuCodec.h"
 
 #include <cstring>
 #include <optional>
@@ -51,6 +52,7 @@ public:
     else
       factorizeMatrices(call, status);
   }
+  const Fp8Codec &loadFp8Codec() override { return codec; }
   std::unique_ptr<Stopwatch> createStopwatch() override {
     return std::make_unique<HostStopwatch>();
   }
@@ -63,6 +65,7 @@ private:
   const std::byte *constants;
   std::optional<SharedObject> code;
   std::vector<Kernel> kernels;
+  CpuFp8Codec codec;
 };
 } // namespace
 

@@ -9,6 +9,7 @@
 #include "CUDA/Multiplier.h"
 #include "CUDA/Sorter.h"
 #include "Error.h"
+#include "Fp8/GpuCodec.h"
 
 #include <charconv>
 
@@ -56,6 +57,9 @@ public:
     else
       factorizer->factorize(call, status);
   }
+  const Fp8Codec &loadFp8Codec() override {
+    return codec ? *codec : codec.emplace(gpu);
+  }
   std::unique_ptr<Stopwatch> createStopwatch() override {
     return createGpuStopwatch(gpu);
   }
@@ -85,6 +89,7 @@ private:
   std::optional<Multiplier> multiplier;
   std::optional<Sorter> sorter;
   std::optional<Factorizer> factorizer;
+  std::optional<GpuFp8Codec> codec;
 };
 } // namespace
 

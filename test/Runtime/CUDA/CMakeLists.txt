@@ -1,6 +1,6 @@
 # These hold on real GPUs too, and link no stand-in.
 add_executable(CudaTests
-  CallerTest.cpp GpuMatmulTest.cpp KernelTest.cpp RoutineTest.cpp)
+  CallerTest.cpp Fp8KernelTest.cpp GpuMatmulTest.cpp KernelTest.cpp RoutineTest.cpp)
 target_include_directories(CudaTests PRIVATE ${PROJECT_SOURCE_DIR}/test)
 target_link_libraries(CudaTests PRIVATE RuntimeTestSupport ShardrtCore)
 gtest_discover_tests(CudaTests PROPERTIES TIMEOUT 120)
@@ -19,7 +19,7 @@ target_link_libraries(CudaOnStandInTests PRIVATE
 gtest_discover_tests(CudaOnStandInTests PROPERTIES TIMEOUT 120)
 
 foreach(architecture sm_80 sm_90)
-  foreach(name Copies Epilogue Factorize Reductions Sort)
+  foreach(name Copies Epilogue Factorize Fp8 Reductions Sort)
     add_test(NAME Kernels.${name}AssembleWithoutSpills.${architecture}
       COMMAND ${CUDA_PTXAS} --gpu-name ${architecture} --warning-as-error
               --warn-on-spills --warn-on-local-memory-usage

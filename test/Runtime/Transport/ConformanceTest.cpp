@@ -4,7 +4,7 @@
 #include "Encodings.h"
 #include "Error.h"
 #include "Fixtures.h"
-#include "Ranks.h"
+#include "OnEachTransport.h"
 #include "TensorType.h"
 
 #include <algorithm>
@@ -69,23 +69,13 @@ struct Reduction {
   Bytes result;
 };
 
-class Conformance
-    : public testing::TestWithParam<std::tuple<std::string_view, int>> {
+class Conformance : public OnEachTransport {
 protected:
-  void SetUp() override {
-    if (std::string obstacle = Ranks::findObstacle(transport, size);
-        !obstacle.empty())
-      GTEST_SKIP() << obstacle;
-  }
-
   void run(FunctionRef<void(Rank &)> task) { Ranks(transport, size).run(task); }
 
   void checkAllReduce(Ranks::Settings settings, const Counts &counts);
   void checkReduceScatter(Ranks::Settings settings,
                           FunctionRef<int(int member)> getLength);
-
-  std::string_view transport = std::get<0>(GetParam());
-  int size = std::get<1>(GetParam());
 };
 } // namespace
 
@@ -393,24 +383,4 @@ TEST_P(Conformance, AFailingRankFreesTheOthersAndTheNextTaskWorks) {
   });
 }
 
-static auto listConfigurations() {
-  std::vector<std::tuple<std::string_view, int>> configurations;
-  if (int size = Ranks::countProcesses()) {
-    for (std::string_view transport : getTransportNames())
-      if (transport != "threads")
-        configurations.emplace_back(transport, size);
-    return configurations;
-  }
-  for (std::string_view transport : getTransportNames())
-    for (int size : {1, 2, 3, 4})
-      configurations.emplace_back(transport, size);
-  configurations.emplace_back("threads", 17);
-  return configurations;
-}
-
-INSTANTIATE_TEST_SUITE_P(Transport, Conformance,
-                         testing::ValuesIn(listConfigurations()),
-                         [](const auto &info) {
-                           return concat(std::get<0>(info.param), "_",
-                                         std::get<1>(info.param));
-                         });
+INSTANTIATE_ON_EACH_TRANSPORT(Conformance);

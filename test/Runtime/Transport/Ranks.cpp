@@ -124,7 +124,7 @@ Ranks::Ranks(std::string_view name, int size, Settings settings) {
   threads.emplace(numLocal, *transport);
   threads->run([&](int index) {
     worlds[index] =
-        transport->connect(firstRank + index, members, /*maxInFlight=*/2);
+        transport->connect(firstRank + index, members, /*maxInFlight=*/3);
   });
 }
 
