@@ -10,4 +10,4 @@ add_subdirectory(Dialect/SPMD)
 add_subdirectory(Dialect/Exec)
 add_subdirectory(Codegen)
 
-shardc_library(ShardcRegistration Registration.cpp LINK ShardcSPMDDialect)
+shardc_library(ShardcRegistration Registration.cpp LINK ShardcSPMDTransforms)

@@ -2,7 +2,7 @@
 
 #include "shardc/Registration.h"
 
-#include "shardc/Dialect/SPMD/IR/SPMDAttributes.h"
+#include "shardc/Dialect/SPMD/Transforms/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/Extensions/InlinerExtension.h"
@@ -16,4 +16,5 @@ void shardc::registerInputDialects(DialectRegistry &registry) {
                   math::MathDialect, tensor::TensorDialect, nn::NNDialect,
                   spmd::SPMDDialect>();
   func::registerInlinerExtension(registry);
+  spmd::registerPerRankGradients(registry);
 }

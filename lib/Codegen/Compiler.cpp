@@ -56,6 +56,14 @@ static OwningOpRef<ModuleOp> parse(llvm::MemoryBufferRef input,
   return parseSourceFile<ModuleOp>(sources, &context);
 }
 
+static LogicalResult configure(ModuleOp module,
+                               const spmd::ConfigurePassOptions &options) {
+  PassManager pm(module.getContext());
+  pm.enableVerifier(false);
+  pm.addPass(spmd::createConfigurePass(options));
+  return pm.run(module);
+}
+
 static std::string printWithLocations(ModuleOp module) {
   std::string text;
   llvm::raw_string_ostream stream(text);
@@ -119,7 +127,8 @@ std::optional<std::string> codegen::compile(llvm::MemoryBufferRef input,
   if (failed(target))
     return std::nullopt;
   OwningOpRef<ModuleOp> module = parse(input, origin, context);
-  if (!module)
+  // The source keeps the options, for when it is compiled again.
+  if (!module || failed(configure(*module, options.module)))
     return std::nullopt;
   std::string source = printWithLocations(*module);
   if (failed(runPasses(*module, **target, options.trace)))

@@ -99,6 +99,13 @@ static format::CollectiveKind convert(spmd::MoveKind kind) {
   llvm_unreachable("not a collective");
 }
 
+static format::WireFormat convert(spmd::WireFormat wire) {
+  // The dialect numbers them as the file does.
+  static_assert(spmd::getMaxEnumValForWireFormat() ==
+                unsigned(format::WireFormat::MAX));
+  return static_cast<format::WireFormat>(wire);
+}
+
 static format::Placement convert(const spmd::Placement &placement) {
   using Kind = spmd::Placement::Kind;
   return {placement.kind == Kind::Shard     ? format::PlacementKind::Shard
@@ -419,6 +426,7 @@ void ProgramWriter::addCollective(spmd::CollectiveOpInterface op) {
     start.combiner = convert(op.getCombiner());
   start.location = SourceLocation(op.getLoc()).str();
   start.reason = op.getReason();
+  start.wire_format = convert(op.getWireFormat());
 
   spmd::ShardingAttr sharding = op.getSharding();
   for (auto [index, source, destination, has, wants] :

@@ -4,10 +4,12 @@ import importlib
 from typing import TYPE_CHECKING
 
 from shardc._errors import Error
+from shardc._options import CostModel
 from shardc._placement import Mesh, Partial, Replicate, Shard
 
 __all__ = [
     "Collective",
+    "CostModel",
     "Error",
     "Mesh",
     "Partial",

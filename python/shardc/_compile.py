@@ -6,6 +6,7 @@ from typing import Any
 from shardc._errors import Error
 from shardc._importer.capture import Invocation
 from shardc._importer.model import Plan, import_model
+from shardc._options import CostModel, compiler_flags
 from shardc._placement import Mesh, PlacementLike
 from shardc._program import Program
 from shardc._runtime.executable import Executable
@@ -25,6 +26,8 @@ def compile(
     grad: Sequence[int | str] = (),
     grad_placements: Mapping[int | str, PlacementLike] | None = None,
     wire_format: str | None = None,
+    memory_limit: int | None = None,
+    cost_model: CostModel | None = None,
     target: str = "cpu",
     devices: Sequence[int] | None = None,
 ) -> Program:
@@ -47,19 +50,18 @@ def compile(
             result, which must be a scalar. A call then returns `(results, grads)`.
         grad_placements: Placements for gradients, by index or pattern. Any other is placed like
             its argument or parameter.
-        wire_format: Must be None.
+        wire_format: "e4m3" or "e5m2", to send floats in 8 bits.
+        memory_limit: The most bytes of tensors that a rank may hold, weights included.
+        cost_model: What to assume of the links between ranks.
         target: "cpu" or "cuda". Compiling for GPUs needs none.
         devices: For "cuda", the index of each rank's GPU. By default rank r uses GPU r.
 
     Raises:
         Error: If the model, an option or a placement cannot be compiled.
     """
-    for name, value, is_supported in (
-        ("wire_format", wire_format, wire_format is None),
-        ("target", target, target in ("cpu", "cuda")),
-    ):
-        if not is_supported:
-            raise Error(f"{name}={value!r} is not supported")
+    if target not in ("cpu", "cuda"):
+        raise Error(f"target={target!r} is not supported")
+    flags = compiler_flags(wire_format, memory_limit, cost_model)
     _expect("model", model, callable(model), "a module or a function")
     _expect("args", args, isinstance(args, tuple | list), "a tuple")
     _expect("mesh", mesh, isinstance(mesh, Mesh), "a shardc.Mesh")
@@ -82,7 +84,7 @@ def compile(
         grad_placements or {},
     )
     imported = import_model(Invocation(model, args, kwargs or {}), plan, dynamic_shapes)
-    executable = Executable(compile_module(imported.text, target))
+    executable = Executable(compile_module(imported.text, target, flags))
     program = Program(executable, imported.result_classes, devices)
     program.update_weights(imported.weights)
     return program

@@ -22,14 +22,15 @@ def find_built(relative_path: str) -> Path:
     return path
 
 
-def compile_module(text: str, target: str = "cpu") -> bytes:
+def compile_module(text: str, target: str = "cpu", flags: Sequence[str] = ()) -> bytes:
     """Returns the contents of the .shard file for a module.
 
     The compiler is a child process because LLVM ends its process on a fatal error.
     """
     with tempfile.TemporaryDirectory(prefix="shardc-") as folder:
         Path(folder, "model.mlir").write_text(text, encoding="utf-8")
-        run_tool("shard-compile", ["model.mlir", f"--target={target}", "-o", "model.shard"], folder)
+        arguments = ["model.mlir", f"--target={target}", *flags, "-o", "model.shard"]
+        run_tool("shard-compile", arguments, folder)
         return Path(folder, "model.shard").read_bytes()
 
 

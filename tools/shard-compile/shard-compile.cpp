@@ -68,6 +68,24 @@ int main(int argc, char **argv) {
       cl::desc("For shard-run --check: return every op's value"),
       cl::values(clEnumValN(Trace::Sharded, "sharded", "on the module's mesh"),
                  clEnumValN(Trace::OneRank, "one-rank", "on one rank")));
+  auto moduleOption = [&](StringRef name, StringRef value, StringRef help) {
+    return cl::opt<std::string>(name, cl::cat(category), cl::value_desc(value),
+                                cl::desc(help));
+  };
+  auto wireFormat = moduleOption("wire-format", "native|e4m3|e5m2",
+                                 "How collectives send floats");
+  auto memoryLimit =
+      moduleOption("memory-limit", "bytes", "The most that a rank may hold");
+  auto latency =
+      moduleOption("latency", "microseconds", "Of any collective (10)");
+  auto bandwidth =
+      moduleOption("bandwidth", "GB/s",
+                   "Of a rank's link (100), or by axis as in dp=25,tp=400");
+  auto bucketBytes =
+      moduleOption("bucket-bytes", "bytes",
+                   "The size up to which collectives are merged (32 MiB)");
+  auto overlap = moduleOption("overlap", "true|false",
+                              "Whether collectives run behind compute (true)");
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(
       argc, argv, "Compiles a model into the program that every rank runs\n");
@@ -79,7 +97,12 @@ int main(int argc, char **argv) {
   if (!input)
     return fail("cannot read '" + inputPath +
                 "': " + input.getError().message());
-  CompileOptions options{std::nullopt, cpu, output, trace};
+  CompileOptions options{
+      std::nullopt,
+      cpu,
+      output,
+      trace,
+      {wireFormat, memoryLimit, latency, bandwidth, bucketBytes, overlap}};
   if (target.getNumOccurrences())
     options.target = target;
   std::optional<std::string> compiled =

@@ -29,6 +29,8 @@ struct CompileOptions {
   std::string cpu;
   Output output = Output::Program;
   spmd::Trace trace = spmd::Trace::None;
+  /// These override the module's own.
+  spmd::ConfigurePassOptions module;
 };
 
 /// Compiles a single-device module, or the one that a .shard file was compiled

@@ -3,6 +3,9 @@ shardc_tablegen(Dialect/SPMD/IR/SPMDBase.td
   SPMDDialect.cpp.inc "-gen-dialect-defs -dialect=spmd"
   SPMDAttributes.h.inc "-gen-attrdef-decls -attrdefs-dialect=spmd"
   SPMDAttributes.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=spmd")
+shardc_tablegen(Dialect/SPMD/IR/SPMDEnums.td
+  SPMDEnums.h.inc -gen-enum-decls
+  SPMDEnums.cpp.inc -gen-enum-defs)
 shardc_tablegen(Dialect/SPMD/IR/SPMDOps.td
   SPMDInterfaces.h.inc "-gen-op-interface-decls"
   SPMDInterfaces.cpp.inc "-gen-op-interface-defs"
@@ -22,19 +25,25 @@ shardc_library(ShardcLayout
 
 shardc_library(ShardcSPMDDialect
   IR/Annotations.cpp
+  IR/Options.cpp
+  IR/PerRankOp.cpp
   IR/SPMDAttributes.cpp
   IR/SPMDOps.cpp
   LINK ShardcLayout)
 
 shardc_library(ShardcSPMDTransforms
   Transforms/BucketCollectives.cpp
+  Transforms/Compress.cpp
+  Transforms/Configure.cpp
   Transforms/CostModel.cpp
   Transforms/Halos.cpp
   Transforms/InsertReshards.cpp
   Transforms/KeepSplits.cpp
   Transforms/Localize.cpp
   Transforms/LocalMoves.cpp
+  Transforms/MergeReshards.cpp
   Transforms/OpSplit.cpp
+  Transforms/PerRankGradients.cpp
   Transforms/Pipeline.cpp
   Transforms/Propagate.cpp
   Transforms/Propagation/ChooseCuts.cpp

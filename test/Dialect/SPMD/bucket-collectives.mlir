@@ -1,4 +1,4 @@
-// RUN: shard-opt %s --spmd-bucket-collectives=bucket-bytes=40 --verify-roundtrip | FileCheck %s
+// RUN: shard-opt %s --spmd-configure=bucket-bytes=40 --spmd-bucket-collectives --verify-roundtrip | FileCheck %s
 
 !v = tensor<4xf32>
 

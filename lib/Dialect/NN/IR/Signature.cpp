@@ -2,7 +2,7 @@
 
 #include "shardc/Dialect/NN/IR/Signature.h"
 
-#include "shardc/Dialect/NN/IR/NNAttributes.h"
+#include "shardc/Dialect/NN/IR/NNOps.h"
 
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -100,7 +100,8 @@ ModuleOp nn::getModule(Operation *op) {
 }
 
 bool nn::isPerRank(Operation *op) {
-  return getModule(op)->hasAttr(kPerRankAttrName);
+  return getModule(op)->hasAttr(kPerRankAttrName) ||
+         op->getParentWithTrait<RunsPerRank>();
 }
 
 SymbolRanges nn::getSymbolRanges(Operation *op) {

@@ -65,7 +65,8 @@ private:
     for (Value result : op->getResults())
       if (failed(verifyTensor(result, owner)))
         return failure();
-    if (!op->hasTrait<MovesShards>() && !findShardingRule(op))
+    if (!op->hasTrait<MovesShards>() && !op->hasTrait<RunsPerRank>() &&
+        !findShardingRule(op))
       return op->emitOpError("is not supported: a program is made of nn ops, "
                              "and of arith and math on tensors");
 

@@ -3,6 +3,7 @@
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
 
 #include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/SPMD/IR/Options.h"
 #include "shardc/Dialect/SPMD/IR/SPMDOps.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -13,6 +14,14 @@ using namespace shardc::spmd;
 Mesh spmd::getMesh(Operation *op) {
   auto mesh = nn::getModule(op)->getAttrOfType<MeshAttr>(kMeshAttrName);
   return mesh ? Mesh{mesh.getAxes()} : Mesh();
+}
+
+Layout spmd::getAnnotatedLayout(Attribute annotation, Type type,
+                                const Mesh &mesh) {
+  if (auto layout = dyn_cast<LayoutAttr>(annotation))
+    return layout.getValue();
+  return getLayout(cast<PlacementAttr>(annotation).getValue(),
+                   nn::getShape(type), mesh);
 }
 
 static std::optional<Layout> readLayout(func::FuncOp function,
@@ -55,6 +64,8 @@ std::optional<Placements> spmd::findPlacements(DictionaryAttr attrs,
 ShardingAttr spmd::getSharding(Operation *op) {
   if (auto relayout = dyn_cast<RelayoutOpInterface>(op))
     return relayout.getSharding();
+  if (auto perRank = dyn_cast<PerRankOp>(op))
+    return perRank.getSharding();
   if (auto constrain = dyn_cast<ConstrainOp>(op)) {
     Layouts layouts{constrain.getLayout()};
     return ShardingAttr::get(op->getContext(), layouts, layouts);
@@ -251,6 +262,8 @@ LogicalResult SPMDDialect::verifyOperationAttribute(Operation *op,
   if (isa<ModuleOp>(op) && attr.getName() == kMeshAttrName &&
       isa<MeshAttr>(attr.getValue()))
     return success();
+  if (isa<ModuleOp>(op) && attr.getName() == kOptionsAttrName)
+    return verifyOptions(cast<ModuleOp>(op));
   auto sharding = dyn_cast<ShardingAttr>(attr.getValue());
   if (!sharding || attr.getName() != kShardingAttrName)
     return op->emitOpError()

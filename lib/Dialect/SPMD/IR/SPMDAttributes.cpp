@@ -10,6 +10,8 @@ using namespace shardc::spmd;
 
 using Delimiter = AsmParser::Delimiter;
 
+#include "shardc/Dialect/SPMD/IR/SPMDEnums.cpp.inc"
+
 #define GET_ATTRDEF_CLASSES
 #include "shardc/Dialect/SPMD/IR/SPMDAttributes.cpp.inc"
 

@@ -30,7 +30,24 @@ void SPMDDialect::initialize() {
 /// For an op that localization removes.
 static LogicalResult verifyNotPerRank(Operation *op) {
   if (nn::isPerRank(op))
-    return op->emitOpError("cannot be in a per-rank module");
+    return op->emitOpError("cannot be in a per-rank module or region");
+  return success();
+}
+
+static bool hasCompressibleElements(Type tensor) {
+  return isa<Float16Type, BFloat16Type, Float32Type>(
+      getElementTypeOrSelf(tensor));
+}
+
+static LogicalResult verifyWire(Operation *op, WireFormatAttr wire) {
+  if (!wire || wire.getValue() == WireFormat::Native)
+    return success();
+  if (!llvm::all_of(op->getOperandTypes(), hasCompressibleElements))
+    return op->emitOpError("can compress only f16, bf16 and f32");
+  if (auto collective = dyn_cast<CollectiveOpInterface>(op);
+      collective && !collective.isCompressible())
+    return op->emitOpError("can compress only tensors of one element type, and "
+                           "no reduction but a sum or an average");
   return success();
 }
 
@@ -39,22 +56,30 @@ static LogicalResult verifyNotPerRank(Operation *op) {
 //===----------------------------------------------------------------------===//
 
 LogicalResult ConstrainOp::verify() {
-  if (failed(verifyNotPerRank(*this)))
+  if (failed(verifyNotPerRank(*this)) ||
+      failed(verifyWire(*this, getWireAttr())))
     return failure();
   return verifyAnnotation(getTarget(), getType(), getMesh(*this),
                           [&] { return emitOpError("result "); });
 }
 
 Layout ConstrainOp::getLayout() {
-  if (auto layout = dyn_cast<LayoutAttr>(getTarget()))
-    return layout.getValue();
-  return spmd::getLayout(cast<PlacementAttr>(getTarget()).getValue(),
-                         nn::getShape(getType()), getMesh(*this));
+  return getAnnotatedLayout(getTarget(), getType(), getMesh(*this));
 }
 
 //===----------------------------------------------------------------------===//
 // Changes of layout
 //===----------------------------------------------------------------------===//
+
+bool CollectiveOpInterface::isCompressible() {
+  TypeRange types = getOperation()->getOperandTypes();
+  bool addsOrMoves = !isa<AllReduceOp, ReduceScatterOp>(*this) ||
+                     getCombiner() == Combiner::Sum ||
+                     getCombiner() == Combiner::Avg;
+  return addsOrMoves && hasCompressibleElements(types.front()) &&
+         llvm::all_equal(llvm::map_range(
+             types, [](Type type) { return getElementTypeOrSelf(type); }));
+}
 
 static LogicalResult verifyTensor(Operation *op, Type type,
                                   const Layout &layout) {
@@ -87,7 +112,7 @@ static LogicalResult verifyRelayout(RelayoutOpInterface op) {
         getElementTypeOrSelf(input) != getElementTypeOrSelf(output))
       return op->emitOpError("cannot change a tensor's shape or element type");
   }
-  return success();
+  return verifyWire(op, op.getWireAttr());
 }
 
 static LogicalResult verifyMove(RelayoutOpInterface op, MoveKind kind) {
@@ -116,7 +141,7 @@ static LogicalResult verifyReduction(CollectiveOpInterface op, MoveKind kind) {
     if (source.partial.getCombiner() != op.getCombiner() ||
         getElementTypeOrSelf(input) != getElementTypeOrSelf(op->getOperand(0)))
       return op->emitOpError("needs one combiner and one element type");
-  if (op.getCombiner() == Combiner::Avg && nn::isPerRank(op))
+  if (op.getCombiner() == Combiner::Avg && nn::isPerRank(nn::getModule(op)))
     return op->emitOpError("cannot average in a per-rank module");
   return success();
 }
@@ -182,11 +207,13 @@ static LogicalResult verifyFetched(FetchOp op, unsigned index) {
     return op.emitOpError("cannot change a tensor's other dimensions or its "
                           "element type");
   SymbolRanges ranges = nn::getSymbolRanges(op);
+  Mesh mesh = getMesh(op);
   bool isDeclared = true;
   cast<nn::SizeAttr>(op.getStarts()[index])
       .getValue()
-      .forEachSymbol(
-          [&](StringRef name) { isDeclared &= ranges.contains(name); });
+      .forEachSymbol([&](StringRef name) {
+        isDeclared &= ranges.contains(name) || mesh.findAxisOfSymbol(name);
+      });
   if (!isDeclared)
     return op.emitOpError("starts at a symbol that is not in nn.symbols");
   return success();
@@ -194,16 +221,17 @@ static LogicalResult verifyFetched(FetchOp op, unsigned index) {
 
 LogicalResult FetchOp::verify() {
   if (!nn::isPerRank(*this))
-    return emitOpError("must be in a per-rank module");
+    return emitOpError("must be in a per-rank module or region");
   size_t count = getNumOperands();
   if (count == 0 || getNumResults() != count || getStarts().size() != count ||
       getSharding().getOperands().size() != count ||
       getSharding().getResults().size() != count)
     return emitOpError(
         "needs a result, a start and two layouts for each operand");
-  return success(llvm::all_of(llvm::seq<unsigned>(count), [&](unsigned index) {
-    return succeeded(verifyFetched(*this, index));
-  }));
+  for (unsigned index : llvm::seq(count))
+    if (failed(verifyFetched(*this, index)))
+      return failure();
+  return verifyWire(*this, getWireAttr());
 }
 
 SmallVector<IndexSet> FetchOp::getWanted(unsigned index) {
@@ -218,7 +246,8 @@ SmallVector<IndexSet> FetchOp::getWanted(unsigned index) {
 
 ValueRange spmd::buildMove(OpBuilder &builder, Location loc, ValueRange inputs,
                            const Layouts &sources, const Layouts &targets,
-                           const Twine &reason, const Mesh *mesh) {
+                           const Twine &reason, const Mesh *mesh,
+                           WireFormatAttr wire) {
   SmallVector<Type> types;
   for (auto [input, target] : zip_equal(inputs, targets))
     types.push_back(nn::getTensorType(mesh ? target.getLocalShape(*mesh)
@@ -226,7 +255,8 @@ ValueRange spmd::buildMove(OpBuilder &builder, Location loc, ValueRange inputs,
                                       getElementTypeOrSelf(input)));
   auto sharding = ShardingAttr::get(builder.getContext(), sources, targets);
   auto create = [&]<typename OpType>(OpType) -> ValueRange {
-    return OpType::create(builder, loc, types, inputs, sharding, reason.str())
+    return OpType::create(builder, loc, types, inputs, sharding, reason.str(),
+                          wire)
         .getOutputs();
   };
   switch (findMove(sources.front(), targets.front())->kind) {
@@ -242,4 +272,35 @@ ValueRange spmd::buildMove(OpBuilder &builder, Location loc, ValueRange inputs,
     return create(ExchangeOp());
   }
   llvm_unreachable("unknown kind of move");
+}
+
+SmallVector<Transfer> spmd::listTransfers(CollectiveOpInterface op) {
+  return llvm::map_to_vector(
+      llvm::seq(op->getNumOperands()),
+      [&](unsigned index) { return Transfer{op, index}; });
+}
+
+CollectiveOpInterface spmd::buildCollective(OpBuilder &builder,
+                                            ArrayRef<Transfer> transfers,
+                                            const Twine &reason) {
+  CollectiveOpInterface first = transfers.front().op;
+  OperationState state(first.getLoc(), first->getName());
+  Layouts sources, targets;
+  SmallVector<Attribute> starts;
+  for (Transfer transfer : transfers) {
+    state.addOperands(transfer.getInput());
+    state.addTypes(transfer.getOutput().getType());
+    sources.push_back(transfer.op.getSharding().getOperands()[transfer.index]);
+    targets.push_back(transfer.op.getSharding().getResults()[transfer.index]);
+    if (auto fetch = dyn_cast<FetchOp>(*transfer.op))
+      starts.push_back(fetch.getStarts()[transfer.index]);
+  }
+  state.addAttribute("sharding",
+                     builder.getAttr<ShardingAttr>(sources, targets));
+  state.addAttribute("reason", builder.getStringAttr(reason));
+  if (!starts.empty())
+    state.addAttribute("starts", builder.getArrayAttr(starts));
+  auto collective = cast<CollectiveOpInterface>(builder.create(state));
+  collective.setWireAttr(first.getWireAttr());
+  return collective;
 }

@@ -10,7 +10,7 @@
 
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
-#include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Dialect/SPMD/IR/Options.h"
 #include "shardc/Dialect/SPMD/IR/SPMDOps.h"
 #include "shardc/Dialect/SPMD/Transforms/Passes.h"
 
@@ -30,10 +30,13 @@ namespace {
 /// terminator is not among them.
 class ReadyOps {
 public:
-  explicit ReadyOps(Block &block) {
+  explicit ReadyOps(Block &block, bool collectivesFirst = false) {
+    int64_t count = block.getOperations().size();
     for (Operation &op : block.without_terminator()) {
       Entry &entry = entries[&op];
       entry.position = entries.size();
+      if (collectivesFirst && isa<CollectiveOpInterface>(op))
+        entry.position -= count;
       entry.missing = llvm::count_if(
           op.getOperands(), [](Value value) { return isa<OpResult>(value); });
       if (entry.missing == 0)
@@ -59,10 +62,10 @@ public:
 
 private:
   struct Entry {
-    unsigned position;
+    int64_t position;
     unsigned missing;
   };
-  using Item = std::pair<unsigned, Operation *>;
+  using Item = std::pair<int64_t, Operation *>;
 
   DenseMap<Operation *, Entry> entries;
   std::priority_queue<Item, std::vector<Item>, std::greater<>> ready;
@@ -101,18 +104,21 @@ static int64_t countBytes(CollectiveOpInterface op,
 
 static bool canShare(CollectiveOpInterface lhs, CollectiveOpInterface rhs) {
   if (lhs->getName() != rhs->getName() ||
+      lhs.getWireFormat() != rhs.getWireFormat() ||
       lhs.getMove().group != rhs.getMove().group)
     return false;
-  return !isa<AllReduceOp, ReduceScatterOp>(lhs) ||
-         (lhs.getCombiner() == rhs.getCombiner() &&
-          getElementTypeOrSelf(lhs->getOperand(0)) ==
-              getElementTypeOrSelf(rhs->getOperand(0)));
+  bool haveOneType = getElementTypeOrSelf(lhs->getOperand(0)) ==
+                     getElementTypeOrSelf(rhs->getOperand(0));
+  if (isa<AllReduceOp, ReduceScatterOp>(lhs))
+    return haveOneType && lhs.getCombiner() == rhs.getCombiner();
+  return haveOneType || lhs.getWireFormat() == WireFormat::Native;
 }
 
 static SmallVector<Bucket> findBuckets(func::FuncOp function, int64_t limit) {
   SymbolRanges ranges = nn::getSymbolRanges(function);
   DenseMap<Operation *, unsigned> urgencies = findUrgencies(function.front());
-  ReadyOps ready(function.front());
+  // Gradients then fill buckets in the order in which they are computed.
+  ReadyOps ready(function.front(), /*collectivesFirst=*/true);
   std::list<Bucket> open;
   SmallVector<Bucket> closed;
   auto close = [&](std::list<Bucket>::iterator bucket) {
@@ -149,71 +155,37 @@ static SmallVector<Bucket> findBuckets(func::FuncOp function, int64_t limit) {
   }
 }
 
-static std::string getJointReason(ArrayRef<CollectiveOpInterface> members) {
-  CollectiveOpInterface first = members.front();
-  return (first.getReason() + " (with " + Twine(members.size() - 1) + " more)")
-      .str();
-}
-
-/// As `merge`, for ops whose results do not follow from their layouts.
-static void mergeFetches(ArrayRef<CollectiveOpInterface> members) {
-  SmallVector<Value> inputs, outputs;
-  Layouts sources, targets;
-  SmallVector<Attribute> starts;
-  for (Operation *member : members) {
-    auto fetch = cast<FetchOp>(member);
-    llvm::append_range(inputs, fetch.getInputs());
-    llvm::append_range(outputs, fetch.getOutputs());
-    llvm::append_range(sources, fetch.getSharding().getOperands());
-    llvm::append_range(targets, fetch.getSharding().getResults());
-    llvm::append_range(starts, fetch.getStarts());
-  }
-  OpBuilder builder(members.front());
-  auto merged = FetchOp::create(
-      builder, members.front()->getLoc(), ValueRange(outputs).getTypes(),
-      inputs, ShardingAttr::get(builder.getContext(), sources, targets),
-      builder.getArrayAttr(starts), getJointReason(members));
-  for (auto [output, replacement] : zip_equal(outputs, merged.getOutputs()))
-    output.replaceAllUsesWith(replacement);
-  for (Operation *member : members)
-    member->erase();
+static bool isSame(Transfer lhs, Transfer rhs) {
+  ShardingAttr left = lhs.op.getSharding(), right = rhs.op.getSharding();
+  return lhs.getInput() == rhs.getInput() && !isa<FetchOp>(lhs.op) &&
+         left.getOperands()[lhs.index] == right.getOperands()[rhs.index] &&
+         left.getResults()[lhs.index] == right.getResults()[rhs.index];
 }
 
 /// Puts one op in the place of the first member, which may leave it ahead of
 /// its operands. A transfer that several members have is made once.
-static void merge(SmallVector<CollectiveOpInterface> members) {
-  if (isa<FetchOp>(members.front()))
-    return mergeFetches(members);
-  SmallVector<Value> inputs;
-  Layouts sources, targets;
+static void merge(ArrayRef<CollectiveOpInterface> members) {
+  SmallVector<Transfer> transfers;
   SmallVector<std::pair<Value, unsigned>> replacements;
-  DenseMap<std::pair<Value, Attribute>, unsigned> transfers;
   for (CollectiveOpInterface member : members) {
-    for (auto [input, output, source, target] :
-         zip_equal(member->getOperands(), member->getResults(),
-                   member.getSharding().getOperands(),
-                   member.getSharding().getResults())) {
-      Attribute move =
-          ShardingAttr::get(input.getContext(), {source}, {target});
-      auto [transfer, isNew] =
-          transfers.try_emplace({input, move}, inputs.size());
-      replacements.emplace_back(output, transfer->second);
-      if (!isNew)
-        continue;
-      inputs.push_back(input);
-      sources.push_back(source);
-      targets.push_back(target);
+    for (Transfer transfer : listTransfers(member)) {
+      unsigned index =
+          llvm::find_if(transfers,
+                        [&](Transfer each) { return isSame(each, transfer); }) -
+          transfers.begin();
+      replacements.emplace_back(transfer.getOutput(), index);
+      if (index == transfers.size())
+        transfers.push_back(transfer);
     }
   }
 
   CollectiveOpInterface first = members.front();
   OpBuilder builder(first);
-  Mesh mesh = getMesh(first);
-  ValueRange outputs = buildMove(builder, first.getLoc(), inputs, sources,
-                                 targets, getJointReason(members),
-                                 nn::isPerRank(first) ? &mesh : nullptr);
+  Operation *merged = buildCollective(builder, transfers,
+                                      first.getReason() + " (with " +
+                                          Twine(members.size() - 1) + " more)");
   for (auto [output, index] : replacements)
-    output.replaceAllUsesWith(outputs[index]);
+    output.replaceAllUsesWith(merged->getResult(index));
   for (CollectiveOpInterface member : members)
     member.erase();
 }
@@ -230,11 +202,10 @@ static void restoreOrder(Block &block) {
 namespace {
 struct BucketCollectivesPass
     : spmd::impl::BucketCollectivesPassBase<BucketCollectivesPass> {
-  using Base::Base;
-
   void runOnOperation() override {
     if (failed(nn::verifyProgram(getOperation())))
       return signalPassFailure();
+    int64_t bucketBytes = getOptions(getOperation()).bucketBytes;
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
       for (const Bucket &bucket : findBuckets(function, bucketBytes)) {
         if (bucket.members.size() > 1)

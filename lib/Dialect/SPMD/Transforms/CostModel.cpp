@@ -2,22 +2,41 @@
 
 #include "CostModel.h"
 
-#include "mlir/IR/Operation.h"
+#include "shardc/Dialect/NN/IR/Signature.h"
 
 using namespace shardc;
 using namespace shardc::spmd;
 
-// Round figures for a node of GPUs, per microsecond. Only their ratios matter.
-static constexpr double kWireBytes = 1e5;
+// Round figures for a GPU, per microsecond.
 static constexpr double kMemoryBytes = 2e6;
 static constexpr double kMultiplyAdds = 5e7;
 
 static constexpr double kSummaryElementBytes = 4;
 
+CostModel::CostModel(Operation *op)
+    : ranges(nn::getSymbolRanges(op)), options(getOptions(op)) {}
+
+/// In bytes per microsecond. A ring is as slow as its slowest link.
+double CostModel::getBandwidth(ArrayRef<Axis> group) const {
+  double slowest = std::numeric_limits<double>::infinity();
+  for (const Axis &axis : group)
+    slowest = std::min(slowest, options.getBandwidth(axis.name));
+  return slowest * 1e3;
+}
+
+Axes CostModel::findFastAxes(const Axes &axes) const {
+  Axes fast = axes;
+  llvm::erase_if(fast, [&](const Axis &axis) {
+    return getBandwidth(axis) == getBandwidth(axes);
+  });
+  return fast;
+}
+
 /// A collective on a ring, in which each rank passes on all of `bytes` but its
 /// own share.
-static double getRingCost(double bytes, int64_t ranks) {
-  return CostModel::kLatency + bytes * (1 - 1.0 / ranks) / kWireBytes;
+double CostModel::getRingCost(double bytes, const Axes &group) const {
+  return getLatency() +
+         bytes * (1 - 1.0 / countRanks(group)) / getBandwidth(group);
 }
 
 double CostModel::countLargestShard(const Layout &layout) const {
@@ -29,19 +48,18 @@ double CostModel::getMoveCost(const Move &move, const Layout &source,
                               int64_t elementBytes) const {
   double has = countLargestShard(source) * elementBytes;
   double wants = countLargestShard(target) * elementBytes;
-  int64_t ranks = countRanks(move.group);
   switch (move.kind) {
   case MoveKind::Narrow:
     return wants / kMemoryBytes;
   case MoveKind::AllReduce:
-    return getRingCost(2 * has, ranks);
+    return getRingCost(2 * has, move.group);
   case MoveKind::ReduceScatter:
-    return getRingCost(has, ranks);
+    return getRingCost(has, move.group);
   case MoveKind::AllGather:
-    return getRingCost(has * ranks, ranks);
+    return getRingCost(has * countRanks(move.group), move.group);
   case MoveKind::Exchange:
     // It packs on one side and unpacks on the other.
-    return getRingCost(std::max(has, wants), ranks) +
+    return getRingCost(std::max(has, wants), move.group) +
            (has + wants) / kMemoryBytes;
   }
   llvm_unreachable("unknown kind of move");
@@ -69,9 +87,10 @@ double CostModel::getOpCost(Operation *op, const OpSplit &split) const {
     cost += countIndices(split, factors) / kMultiplyAdds;
   // Halos are thin, so their bytes count for little.
   if (!split.getAxes(FactorKind::Windowed).empty())
-    cost += kLatency;
+    cost += getLatency();
 
-  int64_t ranks = countRanks(split.getAxes(FactorKind::Summarized));
+  Axes group = split.getAxes(FactorKind::Summarized);
+  int64_t ranks = countRanks(group);
   if (ranks == 1)
     return cost;
   auto parallel = llvm::filter_to_vector(
@@ -79,5 +98,5 @@ double CostModel::getOpCost(Operation *op, const OpSplit &split) const {
       [&](unsigned i) { return rule.factors[i].kind == FactorKind::Parallel; });
   double bytes =
       countIndices(split, parallel) * rule.summaryWidth * kSummaryElementBytes;
-  return cost + getRingCost(bytes * ranks, ranks);
+  return cost + getRingCost(bytes * ranks, group);
 }

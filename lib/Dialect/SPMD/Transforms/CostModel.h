@@ -4,6 +4,7 @@
 #define SHARDC_LIB_DIALECT_SPMD_TRANSFORMS_COSTMODEL_H
 
 #include "OpSplit.h"
+#include "shardc/Dialect/SPMD/IR/Options.h"
 #include "shardc/Dialect/SPMD/Layout/Move.h"
 
 namespace shardc::spmd {
@@ -12,10 +13,13 @@ namespace shardc::spmd {
 /// bounds. It counts compute too, or replicating all work would look free.
 class CostModel {
 public:
-  /// The price of any collective, however small.
-  static constexpr double kLatency = 10;
+  /// For the module that is or holds `op`.
+  explicit CostModel(Operation *op);
 
-  explicit CostModel(SymbolRanges ranges) : ranges(std::move(ranges)) {}
+  /// The price of any collective, however small.
+  double getLatency() const { return options.latency; }
+  /// Those of `axes` whose links are faster than the slowest among them.
+  Axes findFastAxes(const Axes &axes) const;
 
   double countLargestShard(const Layout &layout) const;
 
@@ -27,8 +31,11 @@ public:
 
 private:
   double countIndices(const OpSplit &split, ArrayRef<unsigned> factors) const;
+  double getBandwidth(ArrayRef<Axis> group) const;
+  double getRingCost(double bytes, const Axes &group) const;
 
   SymbolRanges ranges;
+  Options options;
 };
 
 } // namespace shardc::spmd

@@ -65,11 +65,11 @@ static ValueRange buildFetch(nn::TensorBuilder &builder, Value input,
     starts.push_back(nn::SizeAttr::get(builder.getContext(), run.start));
   }
   size_t count = wanted.size();
-  return FetchOp::create(builder, types, SmallVector<Value>(count, input),
-                         ShardingAttr::get(builder.getContext(),
-                                           Layouts(count, source),
-                                           Layouts(count, whole)),
-                         builder.getArrayAttr(starts), reason.str())
+  return FetchOp::create(
+             builder, types, SmallVector<Value>(count, input),
+             ShardingAttr::get(builder.getContext(), Layouts(count, source),
+                               Layouts(count, whole)),
+             builder.getArrayAttr(starts), reason.str(), /*wire=*/nullptr)
       .getOutputs();
 }
 

@@ -44,7 +44,7 @@ static std::string describeUser(OpOperand &use, func::FuncOp function) {
 /// A user looks for a reduction at the op that left the value partial, and for
 /// any other reshard at the op that could not take the value as it was.
 static Value buildReshard(OpOperand &use, Value source, const Layout &from,
-                          const Layout &to) {
+                          const Layout &to, WireFormatAttr wire) {
   Operation *user = use.getOwner();
   auto function = cast<func::FuncOp>(user->getParentOp());
   Value maker = from.partial ? findPartialOrigin(use.get()) : use.get();
@@ -56,7 +56,7 @@ static Value buildReshard(OpOperand &use, Value source, const Layout &from,
   return ReshardOp::create(
              builder, blamesMaker ? maker.getLoc() : user->getLoc(),
              source.getType(), source,
-             ShardingAttr::get(user->getContext(), {from}, {to}), reason)
+             ShardingAttr::get(user->getContext(), {from}, {to}), reason, wire)
       .getResult(0);
 }
 
@@ -72,7 +72,7 @@ struct InsertReshardsPass
   void runOnOperation() override {
     if (nn::isPerRank(getOperation()))
       return;
-    CostModel model(nn::getSymbolRanges(getOperation()));
+    CostModel model(getOperation());
     ReshardPlanner planner(model);
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
       if (failed(verifyPropagated(function)))
@@ -82,11 +82,15 @@ struct InsertReshardsPass
   }
 
   void insertReshards(func::FuncOp function, ReshardPlanner &planner) {
-    DenseMap<Value, Copies> copies;
-    for (Operation &op : function.front())
+    // A copy that was rounded on its way serves only those who asked for that.
+    DenseMap<std::pair<Value, WireFormatAttr>, Copies> copies;
+    for (Operation &op : function.front()) {
+      auto constrain = dyn_cast<ConstrainOp>(op);
+      WireFormatAttr wire = constrain ? constrain.getWireAttr() : nullptr;
       for (auto [use, demand] :
            zip_equal(op.getOpOperands(), getSharding(&op).getOperands()))
-        use.set(supply(use, demand, copies[use.get()], planner));
+        use.set(supply(use, demand, wire, copies[{use.get(), wire}], planner));
+    }
 
     function.walk([](ConstrainOp constrain) {
       constrain.replaceAllUsesWith(constrain.getInput());
@@ -94,8 +98,8 @@ struct InsertReshardsPass
     });
   }
 
-  Value supply(OpOperand &use, const Layout &demand, Copies &copies,
-               ReshardPlanner &planner) {
+  Value supply(OpOperand &use, const Layout &demand, WireFormatAttr wire,
+               Copies &copies, ReshardPlanner &planner) {
     if (copies.values.empty())
       copies = {{use.get()}, {getLayout(use.get())}};
     unsigned source =
@@ -105,7 +109,7 @@ struct InsertReshardsPass
 
     ++numReshards;
     copies.values.push_back(buildReshard(use, copies.values[source],
-                                         copies.layouts[source], demand));
+                                         copies.layouts[source], demand, wire));
     copies.layouts.push_back(demand);
     return copies.values.back();
   }

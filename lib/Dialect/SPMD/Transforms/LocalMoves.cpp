@@ -81,7 +81,7 @@ SmallVector<Value> spmd::localizeCollective(TensorBuilder &builder,
   if (averages && dividesFirst)
     divideParts();
   parts = buildMove(builder, builder.getLoc(), parts, sources, targets,
-                    op.getReason(), &mesh);
+                    op.getReason(), &mesh, op.getWireAttr());
   if (averages && !dividesFirst)
     divideParts();
   return parts;

@@ -9,6 +9,7 @@
 #include "LocalMoves.h"
 #include "OpSplit.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/NN/Transforms/Passes.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
 #include "shardc/Dialect/SPMD/Transforms/Passes.h"
 
@@ -46,7 +47,8 @@ static LogicalResult verifyReady(func::FuncOp function) {
     if (isa<ReshardOp, ConstrainOp>(op))
       return op.emitOpError("must be gone: run spmd-insert-reshards and "
                             "spmd-reshard-to-collectives first");
-    if (!isa<RelayoutOpInterface, func::ReturnOp>(op) && !recoverSplit(&op))
+    if (!isa<RelayoutOpInterface, PerRankOp, func::ReturnOp>(op) &&
+        !recoverSplit(&op))
       return op.emitOpError() << "cannot run as " << getSharding(&op);
   }
   return success();
@@ -62,12 +64,18 @@ struct LocalizePass : spmd::impl::LocalizePassBase<LocalizePass> {
       if (failed(verifyReady(function)))
         return signalPassFailure();
 
+    bool hasHandWrittenParts =
+        module.walk([](PerRankOp) { return WalkResult::interrupt(); })
+            .wasInterrupted();
     mesh = getMesh(module);
     for (func::FuncOp function : module.getOps<func::FuncOp>())
       localize(function);
     for (const Axis &axis : mesh.axes)
       nn::declareSymbol(module, Mesh::getSymbolName(axis), {0, axis.size - 1});
     module->setAttr(nn::kPerRankAttrName, UnitAttr::get(&getContext()));
+    // Only now are their ops in a function, with the ranks' symbols declared.
+    if (hasHandWrittenParts && failed(nn::verifyProgram(module)))
+      signalPassFailure();
   }
 
   Type getLocalType(Value value) const {
@@ -118,6 +126,8 @@ struct LocalizePass : spmd::impl::LocalizePassBase<LocalizePass> {
                               const SmallVector<Value> &operands) {
     if (isa<func::ReturnOp>(op))
       return func::ReturnOp::create(builder, operands)->getResults();
+    if (auto perRank = dyn_cast<PerRankOp>(op))
+      return inlineBody(builder, perRank, operands);
     if (auto narrow = dyn_cast<NarrowOp>(op))
       return localizeNarrow(builder, narrow, operands, mesh);
     if (auto collective = dyn_cast<CollectiveOpInterface>(op))
@@ -141,6 +151,27 @@ struct LocalizePass : spmd::impl::LocalizePassBase<LocalizePass> {
     if (auto shardable = dyn_cast<nn::ShardableOpInterface>(op))
       return shardable.localize(builder, view);
     return nn::cloneForRank(builder, op, view);
+  }
+
+  SmallVector<Value> inlineBody(nn::TensorBuilder &builder, PerRankOp perRank,
+                                ValueRange operands) const {
+    Block &body = *perRank.getBody();
+    IRMapping copies;
+    copies.map(body.getArguments(), operands);
+    auto copyOperands = [&](Operation &op) {
+      return llvm::map_to_vector(
+          op.getOperands(), [&](Value value) { return copies.lookup(value); });
+    };
+    for (Operation &op : body.without_terminator()) {
+      builder.setLoc(op.getLoc());
+      if (isa<AllReduceOp, ReduceScatterOp>(op))
+        copies.map(op.getResults(),
+                   localizeCollective(builder, cast<CollectiveOpInterface>(op),
+                                      copyOperands(op), mesh));
+      else
+        builder.clone(op, copies);
+    }
+    return copyOperands(body.back());
   }
 
   Mesh mesh;

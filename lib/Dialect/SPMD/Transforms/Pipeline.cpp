@@ -28,7 +28,9 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   if (trace == Trace::OneRank)
     pm.addPass(createPropagatePass());
   pm.addPass(createInsertReshardsPass());
+  pm.addPass(createMergeReshardsPass());
   pm.addPass(createReshardToCollectivesPass());
+  pm.addPass(createCompressPass());
   pm.addPass(createLocalizePass());
   addCleanup(pm);
   pm.addPass(createBucketCollectivesPass());
@@ -36,8 +38,18 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
 }
 
 void spmd::registerPartitionPipeline() {
-  PassPipelineRegistration<>(
+  registerPassPipeline(
       "spmd-partition",
-      "Turns a single-device program into the one that every rank runs",
-      [](OpPassManager &pm) { buildPartitionPipeline(pm); });
+      "Turns a single-device program into the one that every rank runs. It "
+      "takes the options of spmd-configure",
+      [](OpPassManager &pm, StringRef options,
+         function_ref<LogicalResult(const Twine &)> onError) {
+        std::unique_ptr<Pass> configure = createConfigurePass();
+        if (failed(configure->initializeOptions(options, onError)))
+          return failure();
+        pm.addPass(std::move(configure));
+        buildPartitionPipeline(pm);
+        return success();
+      },
+      [](function_ref<void(const mlir::detail::PassOptions &)>) {});
 }

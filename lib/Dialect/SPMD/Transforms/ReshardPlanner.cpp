@@ -9,6 +9,9 @@
 // which sends a quarter of what an all-reduce and a narrow would. There always
 // is a path: all-reduce, exchange, narrow.
 //
+// Where some axes have faster links than others, it may also reduce along those
+// first and gather along them last, so that the slow links carry only pieces.
+//
 //===----------------------------------------------------------------------===//
 
 #include "ReshardPlanner.h"
@@ -50,14 +53,25 @@ static Layouts listWaypoints(const Layout &source, const Layout &target,
       splits.emplace_back(source).dims[index] = dim.cutFurther(pending);
   }
 
+  SmallVector<Partiality> partials{source.partial, target.partial, {}};
+  if (Axes fast = model.findFastAxes(pending); !fast.empty()) {
+    Axes slow = *subtract(pending, fast);
+    partials.emplace_back(slow, source.partial.getCombiner());
+    splits.push_back(cutToward(source, target, slow));
+    for (auto [index, dim] : llvm::enumerate(source.dims))
+      splits.emplace_back(source).dims[index] = dim.cutFurther(fast);
+  }
+  Axes cuts = source.getSplitAxes();
+  if (Axes fast = model.findFastAxes(cuts); !fast.empty())
+    splits.push_back(source.coarsen(avoiding(*subtract(cuts, fast))));
+
   double limit = std::max(model.countLargestShard(source),
                           model.countLargestShard(target));
   Layouts waypoints{source, target};
   for (const Layout &split : splits) {
     if (model.countLargestShard(split) > limit)
       continue;
-    for (const Partiality &partial :
-         {source.partial, target.partial, Partiality()}) {
+    for (const Partiality &partial : partials) {
       Layout waypoint = split.withPartial(partial);
       if (waypoint.hasDisjointAxes() && !is_contained(waypoints, waypoint))
         waypoints.push_back(waypoint);

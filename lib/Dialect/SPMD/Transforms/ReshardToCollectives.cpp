@@ -1,7 +1,6 @@
 //===- ReshardToCollectives.cpp - Replaces reshards by moves --------------===//
 
 #include "ReshardPlanner.h"
-#include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/IR/SPMDOps.h"
 #include "shardc/Dialect/SPMD/Transforms/Passes.h"
 
@@ -13,7 +12,7 @@ namespace {
 struct ReshardToCollectivesPass
     : impl::ReshardToCollectivesPassBase<ReshardToCollectivesPass> {
   void runOnOperation() override {
-    CostModel model(nn::getSymbolRanges(getOperation()));
+    CostModel model(getOperation());
     ReshardPlanner planner(model);
     getOperation().walk([&](ReshardOp op) {
       for (OpResult result : op.getResults())
@@ -35,6 +34,9 @@ struct ReshardToCollectivesPass
       value = buildMove(builder, op.getLoc(), value, {layout}, {next},
                         sends ? op.getReason() : "", /*mesh=*/nullptr)
                   .front();
+      if (auto collective = value.getDefiningOp<CollectiveOpInterface>();
+          collective && collective.isCompressible())
+        collective.setWireAttr(op.getWireAttr());
       layout = next;
     }
     return value;

@@ -92,6 +92,12 @@ struct TracePass : spmd::impl::TracePassBase<TracePass> {
     for (func::FuncOp function : module.getOps<func::FuncOp>()) {
       if (failed(verifyPropagated(function)))
         return signalPassFailure();
+      if (auto regions = function.getOps<PerRankOp>(); !regions.empty()) {
+        (*regions.begin())
+            .emitOpError("does not say what one device would compute, so it "
+                         "cannot be traced");
+        return signalPassFailure();
+      }
       returnEveryValue(function);
       if (oneRank)
         removeLayouts(function);

@@ -18,6 +18,11 @@ namespace shardc::nn {
 template <typename ConcreteOp>
 struct MovesShards : OpTrait::TraitBase<ConcreteOp, MovesShards> {};
 
+/// Marks an op of another dialect whose region is what one rank runs. It needs
+/// no sharding rule either.
+template <typename ConcreteOp>
+struct RunsPerRank : OpTrait::TraitBase<ConcreteOp, RunsPerRank> {};
+
 /// Counts a dimension of `tensor` from the start, if it was from the end.
 inline unsigned wrapDim(int64_t dim, Value tensor) {
   return dim < 0 ? dim + getRank(tensor) : dim;

@@ -49,7 +49,7 @@ std::optional<unsigned> getDifferentiatedArgument(func::FuncOp function,
 /// the N-th output.
 std::string getResultName(func::FuncOp function, unsigned result);
 
-/// Whether the module that is or holds `op` is what one rank runs.
+/// Whether `op` is in a module or a region that is what one rank runs.
 bool isPerRank(Operation *op);
 
 /// In a per-rank module the symbol `rank.tp` is the position along axis `tp`.

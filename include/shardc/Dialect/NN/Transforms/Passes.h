@@ -17,6 +17,11 @@ namespace shardc::nn {
 /// What nn-verify-program checks, for passes that rely on it.
 LogicalResult verifyProgram(ModuleOp module);
 
+/// Adds the backward pass to `body`, and returns the gradients of `sources`.
+/// `seeds` are those of the terminator's first operands, and may be null.
+FailureOr<SmallVector<Value>>
+buildGradients(Block &body, ArrayRef<BlockArgument> sources, ValueRange seeds);
+
 } // namespace shardc::nn
 
 #endif // SHARDC_DIALECT_NN_TRANSFORMS_PASSES_H

@@ -18,6 +18,9 @@ inline constexpr StringLiteral kShardingAttrName = "spmd.sharding";
 /// The mesh of the module that is or holds `op`.
 Mesh getMesh(Operation *op);
 
+/// What a PlacementAttr or a LayoutAttr means for a whole tensor of `type`.
+Layout getAnnotatedLayout(Attribute annotation, Type type, const Mesh &mesh);
+
 /// The `spmd.layout` of an argument or a result, or else what its placement
 /// means. After propagation there always is one.
 std::optional<Layout> getArgumentLayout(func::FuncOp function, unsigned index);

@@ -6,6 +6,7 @@
 #include "shardc/Dialect/SPMD/Layout/Placement.h"
 
 #include "shardc/Dialect/SPMD/IR/SPMDDialect.h.inc"
+#include "shardc/Dialect/SPMD/IR/SPMDEnums.h.inc"
 
 #define GET_ATTRDEF_CLASSES
 #include "shardc/Dialect/SPMD/IR/SPMDAttributes.h.inc"

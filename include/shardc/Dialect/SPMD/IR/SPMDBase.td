@@ -5,6 +5,7 @@
 
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
+include "shardc/Dialect/SPMD/IR/SPMDEnums.td"
 
 def SPMD_Dialect : Dialect {
   let name = "spmd";
@@ -14,6 +15,7 @@ def SPMD_Dialect : Dialect {
     | On | Attribute | Meaning |
     |---|---|---|
     | module | `spmd.mesh` | the ranks; without it there is one |
+    | module | `spmd.options` | a dictionary of the options that `spmd-configure` describes |
     | argument, result | `spmd.placement` | how it is split, as DTensor would say |
     | argument, result | `spmd.layout` | exactly how it is split; overrides a placement |
     | argument | `spmd.grad_placement` | the placement of its gradient, if not its own |
@@ -96,5 +98,7 @@ def SPMD_ShardingAttr : SPMD_Attr<"Sharding", "sharding"> {
   let parameters = (ins SPMD_Owned<"Layouts">:$operands,
                         SPMD_Owned<"Layouts">:$results);
 }
+
+def SPMD_WireFormatAttr : EnumAttr<SPMD_Dialect, SPMD_WireFormat, "wire">;
 
 #endif // SHARDC_DIALECT_SPMD_IR_SPMDBASE_TD

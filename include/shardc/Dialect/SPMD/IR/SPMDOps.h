@@ -19,7 +19,24 @@ namespace shardc::spmd {
 /// gives the results their types; otherwise it is null.
 ValueRange buildMove(OpBuilder &builder, Location loc, ValueRange inputs,
                      const Layouts &sources, const Layouts &targets,
-                     const Twine &reason, const Mesh *mesh);
+                     const Twine &reason, const Mesh *mesh,
+                     WireFormatAttr wire = {});
+
+/// One of the tensors that a collective moves.
+struct Transfer {
+  Value getInput() const { return op->getOperand(index); }
+  Value getOutput() const { return op->getResult(index); }
+
+  CollectiveOpInterface op;
+  unsigned index;
+};
+SmallVector<Transfer> listTransfers(CollectiveOpInterface op);
+
+/// Builds one collective for `transfers`, whose own must be alike enough to
+/// share one. Nothing uses its results yet.
+CollectiveOpInterface buildCollective(OpBuilder &builder,
+                                      ArrayRef<Transfer> transfers,
+                                      const Twine &reason);
 
 } // namespace shardc::spmd
 

@@ -25,14 +25,77 @@ def SPMD_ConstrainOp : SPMD_Op<"constrain", [SameOperandsAndResultType]> {
     ```mlir
     %y = spmd.constrain %x : tensor<4x8xf32> to #spmd.placement<shard(1)>
     ```
+
+    With `wire e4m3`, `e5m2` or `native` at the end, whatever brings the value
+    there travels in that format.
   }];
   let arguments = (ins NN_Tensor:$input,
-      AnyAttrOf<[SPMD_PlacementAttr, SPMD_LayoutAttr]>:$target);
+      AnyAttrOf<[SPMD_PlacementAttr, SPMD_LayoutAttr]>:$target,
+      OptionalAttr<SPMD_WireFormatAttr>:$wire);
   let results = (outs NN_Tensor:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input) `to` $target";
+  let assemblyFormat = [{
+    $input attr-dict `:` type($input) `to` $target (`wire` `` $wire^)?
+  }];
   let extraClassDeclaration = [{
     Layout getLayout();
   }];
+}
+
+//===----------------------------------------------------------------------===//
+// Code for one rank
+//===----------------------------------------------------------------------===//
+
+def SPMD_RunsPerRank : NativeOpTrait<"RunsPerRank"> {
+  let cppNamespace = "::shardc::nn";
+}
+
+def SPMD_AnnotationsAttr : TypedArrayAttrBase<
+    AnyAttrOf<[SPMD_PlacementAttr, SPMD_LayoutAttr]>, "placements or layouts">;
+
+def SPMD_PerRankOp : Op<SPMD_Dialect, "per_rank",
+    [Pure, IsolatedFromAbove, SingleBlock, SPMD_RunsPerRank]> {
+  let summary = "A part of the program that is written for one rank";
+  let description = [{
+    Every rank runs the body on its parts of the operands, placed as `from`
+    says, and yields its parts of the results, placed as `to` says. The body
+    communicates only through the collectives that it spells out, and knows its
+    position on an axis as the symbol `rank.AXIS`.
+
+    ```mlir
+    %y = spmd.per_rank %x from [#spmd.placement<shard(0)>]
+        to [#spmd.placement<replicate>] : (tensor<8xf32>) -> tensor<4xf32> {
+    ^bb0(%part: tensor<4xf32>):
+      %sum = spmd.all_reduce %part <([4] sum<tp:2>) -> ([4])>
+          : tensor<4xf32> -> tensor<4xf32>
+      spmd.yield %sum : tensor<4xf32>
+    }
+    ```
+
+    A result may be replicated along an axis only if the body shows that it is
+    the same there: whatever differs must have passed through a collective.
+  }];
+  let arguments = (ins Variadic<NN_Tensor>:$inputs,
+      SPMD_AnnotationsAttr:$input_placements,
+      SPMD_AnnotationsAttr:$result_placements);
+  let results = (outs Variadic<NN_Tensor>:$outputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $inputs `from` $input_placements `to` $result_placements attr-dict
+    `:` functional-type($inputs, $outputs) $region
+  }];
+  let hasVerifier = 1;
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// What the placements mean.
+    ShardingAttr getSharding();
+  }];
+}
+
+def SPMD_YieldOp : Op<SPMD_Dialect, "yield",
+    [Pure, Terminator, HasParent<"PerRankOp">]> {
+  let summary = "Gives the rank's parts of the results";
+  let arguments = (ins Variadic<NN_Tensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
 //===----------------------------------------------------------------------===//
@@ -43,12 +106,21 @@ def SPMD_RelayoutOpInterface : OpInterface<"RelayoutOpInterface"> {
   let cppNamespace = "::shardc::spmd";
   let description = [{
     An op whose result `i` is its operand `i` in another layout. The types are
-    those of the whole tensors, or in a per-rank module those of the rank's
-    parts.
+    those of the whole tensors, or in a per-rank module or region those of the
+    rank's parts.
+
+    With `wire e4m3` or `wire e5m2`, its floats travel in 8 bits. They must then
+    be of one type among f16, bf16 and f32, and a reduction must be a sum or an
+    average. `wire native` exempts it from the module's `wire_format`.
   }];
   let methods = [
     InterfaceMethod<"The layouts before and after.",
                     "ShardingAttr", "getSharding">,
+    InterfaceMethod<"Why the program needs it, in words.",
+                    "::llvm::StringRef", "getReason">,
+    InterfaceMethod<"The format that it asks for, or null.",
+                    "WireFormatAttr", "getWireAttr">,
+    InterfaceMethod<"", "void", "setWireAttr", (ins "WireFormatAttr":$wire)>,
   ];
 }
 
@@ -56,11 +128,12 @@ def SPMD_CollectiveOpInterface
     : OpInterface<"CollectiveOpInterface", [SPMD_RelayoutOpInterface]> {
   let cppNamespace = "::shardc::spmd";
   let description = "One transport operation, for one tensor or several.";
-  let methods = [
-    InterfaceMethod<"Why the program needs it, in words.",
-                    "::llvm::StringRef", "getReason">,
-  ];
   let extraClassDeclaration = [{
+    WireFormat getWireFormat() {
+      return getWireAttr() ? getWireAttr().getValue() : WireFormat::Native;
+    }
+    /// Whether its tensors could travel in 8 bits.
+    bool isCompressible();
     /// Its kind and its group, which follow from the layouts.
     Move getMove() {
       return *findMove(getSharding().getOperands().front(),
@@ -76,10 +149,11 @@ def SPMD_CollectiveOpInterface
 class SPMD_RelayoutOp<string mnemonic, Trait interface>
     : SPMD_Op<mnemonic, [interface]> {
   let arguments = (ins Variadic<NN_Tensor>:$inputs, SPMD_ShardingAttr:$sharding,
-                       DefaultValuedStrAttr<StrAttr, "">:$reason);
+                       DefaultValuedStrAttr<StrAttr, "">:$reason,
+                       OptionalAttr<SPMD_WireFormatAttr>:$wire);
   let results = (outs Variadic<NN_Tensor>:$outputs);
   let assemblyFormat = [{
-    $inputs $sharding (`because` $reason^)? attr-dict
+    $inputs $sharding (`wire` `` $wire^)? (`because` $reason^)? attr-dict
     `:` type($inputs) `->` type($outputs)
   }];
 }
@@ -176,15 +250,16 @@ def SPMD_FetchOp : SPMD_CollectiveOp<"fetch"> {
     rank 1   [3 4]          [2]
     ```
 
-    It is only in per-rank modules. Each input is split in one dimension, into
-    runs, and each result lies inside that dimension.
+    It is only in per-rank modules and regions. Each input is split in one
+    dimension, into runs, and each result lies inside that dimension.
   }];
   let arguments = (ins Variadic<NN_Tensor>:$inputs, SPMD_ShardingAttr:$sharding,
       TypedArrayAttrBase<NN_SizeAttr, "sizes">:$starts,
-      DefaultValuedStrAttr<StrAttr, "">:$reason);
+      DefaultValuedStrAttr<StrAttr, "">:$reason,
+      OptionalAttr<SPMD_WireFormatAttr>:$wire);
   let assemblyFormat = [{
-    $inputs $sharding `from` $starts (`because` $reason^)? attr-dict
-    `:` type($inputs) `->` type($outputs)
+    $inputs $sharding `from` $starts (`wire` `` $wire^)? (`because` $reason^)?
+    attr-dict `:` type($inputs) `->` type($outputs)
   }];
   let extraClassDeclaration = [{
     /// What the rank receives of each dimension of tensor `index`.

@@ -21,6 +21,9 @@ enum class Trace { None, Sharded, OneRank };
 void buildPartitionPipeline(OpPassManager &pm, Trace trace = Trace::None);
 void registerPartitionPipeline();
 
+/// Lets nn-differentiate go through `spmd.per_rank`.
+void registerPerRankGradients(DialectRegistry &registry);
+
 } // namespace shardc::spmd
 
 #endif // SHARDC_DIALECT_SPMD_TRANSFORMS_PASSES_H

@@ -11,6 +11,33 @@ class SPMD_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
   let dependentDialects = ["::shardc::spmd::SPMDDialect"];
 }
 
+def ConfigurePass : SPMD_Pass<"spmd-configure"> {
+  let summary = "Writes its options into the module";
+  let description = [{
+    Later passes read them there, so a module says all about how it is compiled.
+    An option that is not given keeps the module's own value.
+
+    ```mlir
+    module attributes {spmd.options = {wire_format = "e4m3", bandwidth = {dp = 25}}}
+    ```
+
+    `spmd-partition` and `shard-compile` take the same options.
+  }];
+  let options = [
+    Option<"wireFormat", "wire-format", "std::string", "",
+           "How collectives send floats: native (default), e4m3 or e5m2">,
+    Option<"memoryLimit", "memory-limit", "std::string", "",
+           "The most bytes that a rank may hold">,
+    Option<"latency", "latency", "std::string", "",
+           "Microseconds that any collective takes (10)">,
+    Option<"bandwidth", "bandwidth", "std::string", "",
+           "GB/s of a rank's link (100), or by axis as in dp=25,tp=400">,
+    Option<"bucketBytes", "bucket-bytes", "std::string", "",
+           "The most that a rank puts into or gets out of a bucket (32 MiB)">,
+    Option<"overlap", "overlap", "std::string", "",
+           "Whether collectives run behind compute: true (default) or false">];
+}
+
 def KeepSplitsPass : SPMD_Pass<"spmd-keep-splits"> {
   let summary = "Rewrites slices and concats along a dimension that is split";
   let description = [{
@@ -59,6 +86,18 @@ def InsertReshardsPass : SPMD_Pass<"spmd-insert-reshards"> {
   let statistics = [Statistic<"numReshards", "reshards", "Reshards inserted">];
 }
 
+def MergeReshardsPass : SPMD_Pass<"spmd-merge-reshards"> {
+  let summary = "Plans all the reshards of a value together";
+  let description = [{
+    Drops layouts that only other reshards take, and picks the order in which
+    the rest are cheapest to reach. So an all-reduce that is then sliced becomes
+    a reduce-scatter, gathers along one axis after another become one, and a
+    value that is needed both split and whole is combined once.
+  }];
+  let statistics = [
+    Statistic<"numReplanned", "replanned", "Values that now cost less">];
+}
+
 def ReshardToCollectivesPass : SPMD_Pass<"spmd-reshard-to-collectives"> {
   let summary = "Replaces each reshard by the cheapest chain of moves";
   let description = [{
@@ -66,6 +105,19 @@ def ReshardToCollectivesPass : SPMD_Pass<"spmd-reshard-to-collectives"> {
   }];
   let statistics = [
     Statistic<"numCollectives", "collectives", "Collectives created">];
+}
+
+def CompressPass : SPMD_Pass<"spmd-compress"> {
+  let summary = "Gives collectives the module's `wire_format`";
+  let description = [{
+    It leaves alone a collective that names its own format, that cannot be
+    compressed or would not shrink, or whose result is then repeated along a
+    dimension. The last are the statistics of a softmax or a norm, however they
+    are spelled, and gains and biases. Summaries and halos appear only later, so
+    they are never compressed.
+  }];
+  let statistics = [
+    Statistic<"numCompressed", "compressed", "Collectives compressed">];
 }
 
 def LocalizePass : SPMD_Pass<"spmd-localize"> {
@@ -80,7 +132,7 @@ def LocalizePass : SPMD_Pass<"spmd-localize"> {
     ```
 
     An op that is split along a summarized factor becomes local compute around
-    one collective.
+    one collective. The body of a `spmd.per_rank` takes the place of that op.
   }];
   let statistics = [Statistic<"numSummaries", "summaries",
                               "Collectives created for summaries">];
@@ -90,14 +142,12 @@ def BucketCollectivesPass : SPMD_Pass<"spmd-bucket-collectives"> {
   let summary = "Merges independent collectives of one kind";
   let description = [{
     Collectives over the same axes share one transport operation, as long as
-    they fit a bucket and none needs another's result. Reductions must also
-    agree in combiner and element type. Ops keep their order where they can.
+    they fit a bucket and none needs another's result. They must have one
+    wire format, and reductions one combiner and element type. Ops keep their
+    order where they can.
 
     It works on per-rank modules, where the exchanges of summaries show too.
   }];
-  let options = [
-    Option<"bucketBytes", "bucket-bytes", "int64_t", "32 << 20",
-           "The most that a rank puts into or gets out of a bucket">];
   let statistics = [Statistic<"numMerged", "merged", "Collectives saved">];
 }
 

@@ -27,7 +27,7 @@ struct Candidate {
 class Settler {
 public:
   explicit Settler(FunctionPlan &plan)
-      : plan(plan), model(nn::getSymbolRanges(plan.function)), planner(model) {}
+      : plan(plan), model(plan.function), planner(model) {}
 
   void run();
 
@@ -172,7 +172,7 @@ SmallVector<Candidate> Settler::listCandidates(Operation *op,
       OpSplit moved = split;
       if (factor.kind == FactorKind::Parallel && factor.size != 1 &&
           moved.adoptFactor(index, split.getFactor(index).cutFurther(dropped)))
-        add(moved, CostModel::kLatency);
+        add(moved, model.getLatency());
     }
   }
   if (candidates.empty())
