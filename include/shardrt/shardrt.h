@@ -157,6 +157,9 @@ typedef struct shardrt_tensor_info {
   /// One for each mesh axis, or none if no placement describes the split.
   size_t num_placements;
   const shardrt_placement_info *const *placements;
+  /// Null, unless this is an i64 scalar input whose value is a size. Then it
+  /// names that symbol, and the input's `data` must be host memory.
+  const char *symbol;
 } shardrt_tensor_info;
 
 typedef struct shardrt_axis_info {

@@ -25,6 +25,7 @@ shardc_library(ShardcCodegenPasses
   GPU/Scatter.cpp
   GPU/Team.cpp
   GPU/Transposition.cpp
+  GuardUpdates.cpp
   Index.cpp
   KernelBuilder.cpp
   LaneSet.cpp

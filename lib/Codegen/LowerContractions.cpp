@@ -20,7 +20,8 @@ using namespace shardc;
 using namespace shardc::codegen;
 
 namespace {
-/// All the letters of a contraction: the result's, then the contracted ones.
+/// All the letters of a contraction: the result's, then the contracted ones. If
+/// it is streaming, those go where the right operand has them.
 struct LoopSpace {
   explicit LoopSpace(nn::ContractOp op)
       : subscripts(op.getSubscripts()), letters(subscripts.result),
@@ -29,10 +30,16 @@ struct LoopSpace {
          llvm::zip_equal(subscripts.operands[0], nn::getShape(op.getLhs()))) {
       if (subscripts.result.contains(letter))
         continue;
-      contractedDims.push_back(letters.size());
-      letters += letter;
-      shape.push_back(size);
+      size_t dim = letters.size();
+      if (op.getStreaming())
+        dim = std::min(dim, StringRef(letters).find_first_of(
+                                subscripts.operands[1].split(letter).second));
+      letters.insert(dim, 1, letter);
+      shape.insert(shape.begin() + dim, size);
     }
+    for (auto [dim, letter] : llvm::enumerate(letters))
+      if (!subscripts.result.contains(letter))
+        contractedDims.push_back(dim);
   }
 
   nn::Subscripts subscripts;
@@ -43,6 +50,8 @@ struct LoopSpace {
 } // namespace
 
 static bool suitsLibrary(nn::ContractOp op, const LoopSpace &loops) {
+  if (op.getStreaming())
+    return false;
   bool contracts = false;
   std::array<bool, 2> isReused{};
   for (auto [letter, size] : llvm::zip_equal(loops.letters, loops.shape)) {
@@ -89,8 +98,12 @@ static void lowerToProducts(nn::ContractOp op, const LoopSpace &loops) {
                              loops.shape);
   };
   Value lhs = spread(0), rhs = spread(1);
-  Value sums = builder.reduce(nn::Combiner::Sum, builder.mul(lhs, rhs),
-                              loops.contractedDims);
+  Value terms = builder.mul(lhs, rhs);
+  if (op.getStreaming()) {
+    Value zeros = builder.zeros(terms.getType());
+    terms = builder.select(builder.equal(lhs, zeros), zeros, terms);
+  }
+  Value sums = builder.reduce(nn::Combiner::Sum, terms, loops.contractedDims);
   op.replaceAllUsesWith(builder.convert(sums, getElementTypeOrSelf(op)));
 }
 

@@ -35,6 +35,7 @@ void codegen::buildKernelPipeline(OpPassManager &pm, MatmulAbilities matmuls) {
   OpPassManager &function = pm.nest<func::FuncOp>();
   function.addPass(createCheckInputPass());
   function.addPass(createCountFlopsPass());
+  function.addPass(createGuardUpdatesPass());
   if (matmuls.attention)
     function.addPass(createFuseAttentionPass());
   function.addPass(nn::createDecomposePass());

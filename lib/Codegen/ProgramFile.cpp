@@ -153,6 +153,7 @@ private:
   void addConstant(arith::ConstantOp op);
   void addLaunch(exec::LaunchOp op);
   void addMatmul(exec::MatmulOp op);
+  void addStatusAgreement(exec::StatusOp op);
   void addLibraryCall(nn::LibraryCallOp op);
   void addCollective(spmd::CollectiveOpInterface op);
   format::Address getAddress(Value tensor, const Size &offset = 0);
@@ -223,6 +224,7 @@ void ProgramWriter::addEntryPoint(func::FuncOp function) {
         .Case([&](arith::ConstantOp op) { addConstant(op); })
         .Case([&](exec::LaunchOp op) { addLaunch(op); })
         .Case([&](exec::MatmulOp op) { addMatmul(op); })
+        .Case([&](exec::StatusOp op) { addStatusAgreement(op); })
         .Case([&](nn::LibraryCallOp op) { addLibraryCall(op); })
         .Case([&](spmd::CollectiveOpInterface op) { addCollective(op); });
   }
@@ -245,11 +247,19 @@ void ProgramWriter::addArgument(func::FuncOp function, unsigned number) {
                        : weights.try_emplace(name, list.size()).first->second;
   memories[argument] = {isInput ? format::Space::Input : format::Space::Weight,
                         index};
-  if (index < list.size())
+  bool isNew = index == list.size();
+  format::TensorT &tensor = isNew ? append(list) : *list[index];
+  if (auto aliases =
+          function.getArgAttrOfType<ArrayAttr>(number, nn::kAliasesAttrName))
+    for (StringRef alias : aliases.getAsValueRange<StringAttr>())
+      if (!llvm::is_contained(tensor.aliases, alias))
+        tensor.aliases.push_back(alias.str());
+  if (!isNew)
     return;
 
-  format::TensorT &tensor = append(list);
   tensor.name = name;
+  if (StringAttr symbol = nn::getGivenSymbol(function, number))
+    tensor.symbol = expressions.getSymbolNumber(symbol);
   tensor.role = convert(role);
   describe(tensor, argument, layout, function.getArgAttrDict(number));
   for (auto [dim, size] : llvm::enumerate(layout.getShape()))
@@ -383,6 +393,12 @@ void ProgramWriter::addMatmul(exec::MatmulOp op) {
                             ? format::Activation::Relu
                             : format::Activation::TanhGelu;
   append(entry->schedule).action.Set(std::move(matmul));
+}
+
+void ProgramWriter::addStatusAgreement(exec::StatusOp op) {
+  format::StatusAgreementT agreement;
+  agreement.result = std::make_unique<format::Address>(getAddress(op));
+  append(entry->schedule).action.Set(std::move(agreement));
 }
 
 void ProgramWriter::addLibraryCall(nn::LibraryCallOp op) {

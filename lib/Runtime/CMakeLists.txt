@@ -24,6 +24,7 @@ add_library(ShardrtCore STATIC
   CPU/HostFeatures.cpp
   CPU/SharedObject.cpp
   CPU/Sort.cpp
+  Checkpoint.cpp
   Collective.cpp
   Combine.cpp
   DeviceGroup.cpp
@@ -41,6 +42,7 @@ add_library(ShardrtCore STATIC
   SharedLibrary.cpp
   Signature.cpp
   Sizes.cpp
+  StoredWeight.cpp
   TensorPart.cpp
   Threads/Meeting.cpp
   Threads/Notifier.cpp

@@ -29,6 +29,9 @@ public:
   /// One for each local rank, or none.
   virtual std::span<Gpu *const> getGpus() const { return {}; }
 
+  /// Whether the host can read the caller's memory at `data`.
+  virtual bool isOnHost(const std::byte * /*data*/) const { return true; }
+
   /// Fails unless the devices can reach the tensors. Orders their later work
   /// after that of the caller's `stream`.
   virtual void admit(std::initializer_list<CallerTensors> tensors,

@@ -40,6 +40,8 @@ Executor::Executor(const format::Program &program,
       collective = std::make_unique<Collective>(*start, context, layout);
     } else if (const auto *wait = step->action_as_CollectiveWait()) {
       collectives[wait->start()]->releaseStaging(layout);
+    } else if (step->action_as_StatusAgreement()) {
+      allRanks = &context.getWorld();
     } else if (const auto *call = step->action_as_KernelCall()) {
       kernelBuffers.reserve(call->buffers()->size());
       kernelScalars.reserve(call->scalars()->size());
@@ -126,6 +128,10 @@ void Executor::runSchedule(const Sizes &allSizes, std::byte *scratch,
     else if (const auto *call = step.action_as_LibraryCall())
       runLibraryCall(*call, sizes, addresses, context.device,
                      scratch + workspaceOffset, status);
+    else if (const auto *agreement = step.action_as_StatusAgreement())
+      allRanks->allReduce(SHARDRT_I32, SHARDRT_MAX, scratch + statusOffset,
+                          addresses.resolve(*agreement->result(), sizes),
+                          sizeof(int32_t));
     else if (const auto *wait = step.action_as_CollectiveWait())
       collectives[wait->start()]->wait(addresses, scratch);
     else

@@ -2,6 +2,7 @@
 
 #include "Instance.h"
 
+#include "Checkpoint.h"
 #include "Job.h"
 #include "TensorType.h"
 #include "Trace/ChromeTrace.h"
@@ -97,13 +98,13 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
 }
 
 void Instance::loadWeights(const std::string &path) {
-  SafetensorsReader file(path);
-  std::vector<std::pair<size_t, const StoredTensor *>> found;
-  for (size_t weight = 0; weight < info.num_weights; ++weight) {
-    const shardrt_tensor_info &expected = *info.weights[weight];
-    if (expected.role != SHARDRT_ROLE_STATE || file.find(expected.name))
-      found.emplace_back(weight, &file.get("weight", expected));
-  }
+  Checkpoint checkpoint(path);
+  std::vector<std::pair<size_t, StoredWeight>> found;
+  for (size_t weight = 0; weight < info.num_weights; ++weight)
+    if (auto stored =
+            checkpoint.find(*info.weights[weight],
+                            *program->getSchema().weights()->Get(weight)))
+      found.emplace_back(weight, *stored);
 
   // If reading fails midway, no call may run on a mix of old and new.
   auto turn = takeTurn();
@@ -111,7 +112,7 @@ void Instance::loadWeights(const std::string &path) {
     isWeightSet[weight] = false;
   onEachRank([&](int index) {
     for (auto [weight, stored] : found)
-      ranks[index]->weights.load(weight, file, *stored);
+      ranks[index]->weights.load(weight, stored);
   });
   for (auto [weight, stored] : found)
     isWeightSet[weight] = true;
@@ -141,7 +142,7 @@ void Instance::run(const shardrt_call &call) {
   size_t entry = program->findEntry(call.entry);
   auto turn = takeTurn();
   Signature &signature = signatures[entry];
-  signature.bindInputs(call);
+  signature.bindInputs(call, devices.get());
   signature.checkBuffers(call);
   for (size_t weight = 0; weight < info.num_weights; ++weight)
     checkIsSet(weight);

@@ -66,7 +66,11 @@ private:
             .max_shape = evaluate(*tensor.shape(), upper),
             .num_placements = tensor.placements()->size(),
             .placements =
-                describeEach<shardrt_placement_info>(*tensor.placements())};
+                describeEach<shardrt_placement_info>(*tensor.placements()),
+            .symbol =
+                tensor.symbol()
+                    ? program.symbols()->Get(*tensor.symbol())->name()->c_str()
+                    : nullptr};
   }
 
   shardrt_entry_info describe(const format::EntryPoint &entry) {

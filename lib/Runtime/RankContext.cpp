@@ -36,6 +36,8 @@ RankContext::RankContext(const format::Program &program, int rank, bool isAlone,
     for (const format::Step *step : *entry->schedule()) {
       if (step->action_as_CollectiveStart())
         maxInFlight = std::max(maxInFlight, ++numInFlight);
+      else if (step->action_as_StatusAgreement())
+        maxInFlight = std::max(maxInFlight, numInFlight + 1);
       else if (step->action_as_CollectiveWait())
         --numInFlight;
     }

@@ -44,10 +44,9 @@ void RankWeights::set(size_t weight, const std::byte *whole) {
     part.scatter(whole, data);
 }
 
-void RankWeights::load(size_t weight, const SafetensorsReader &file,
-                       const StoredTensor &stored) {
+void RankWeights::load(size_t weight, const StoredWeight &stored) {
   if (const auto &[part, isShared, data] = weights[weight]; !isShared)
-    part.scatter(file, stored, data);
+    part.scatter(stored, data);
 }
 
 void RankWeights::get(size_t weight, std::byte *whole) {

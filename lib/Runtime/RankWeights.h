@@ -20,8 +20,7 @@ public:
   std::byte *getData(size_t weight) const { return weights[weight].data; }
 
   void set(size_t weight, const std::byte *whole);
-  void load(size_t weight, const SafetensorsReader &file,
-            const StoredTensor &stored);
+  void load(size_t weight, const StoredWeight &stored);
 
   /// Writes this rank's share of `whole`; all ranks must.
   void get(size_t weight, std::byte *whole);

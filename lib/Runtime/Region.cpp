@@ -65,15 +65,6 @@ void Region::append(Factor inner) {
   factors[numFactors++] = inner;
 }
 
-std::pair<int64_t, int64_t> Region::getBounds() const {
-  int64_t first = 0, last = 0;
-  for (const Factor &factor : getFactors()) {
-    first = first * factor.size + factor.start;
-    last = last * factor.size + factor.start + factor.extent - 1;
-  }
-  return {first, last + 1};
-}
-
 std::optional<int64_t> Region::getContiguousOffset() const {
   if (numFactors > 1)
     return std::nullopt;

@@ -57,9 +57,6 @@ public:
   int64_t getBytes() const { return bytes; }
   int64_t getWholeBytes() const { return wholeBytes; }
 
-  /// The offsets in the whole of the first byte, and of the one after the last.
-  std::pair<int64_t, int64_t> getBounds() const;
-
   /// The offset in the whole, if the bytes are consecutive there.
   std::optional<int64_t> getContiguousOffset() const;
 

@@ -144,25 +144,13 @@ SafetensorsReader::get(std::string_view what,
   if (!stored)
     failArgument(describe(what, expected), " must be ", formatType(expected),
                  ", but is missing from '", file.getPath(), "', which has ",
-                 summarizeNames());
+                 summarizeNames(tensors));
   if (stored->dtype != expected.dtype ||
       !hasStaticSizes(expected, stored->shape))
     failArgument(describe(what, expected), " must be ", formatType(expected),
                  ", but is ", formatType(stored->dtypeName, stored->shape),
                  " in '", file.getPath(), "'");
   return *stored;
-}
-
-std::string SafetensorsReader::summarizeNames() const {
-  constexpr size_t kShown = 4;
-  std::string text;
-  size_t shown = 0;
-  for (const auto &[name, tensor] : tensors) {
-    if (shown == kShown)
-      return concat(text, " and ", tensors.size() - kShown, " more");
-    text += concat(shown++ ? ", '" : "'", name, "'");
-  }
-  return tensors.empty() ? "no tensors" : text;
 }
 
 void SafetensorsReader::read(const StoredTensor &tensor, uint64_t offset,

@@ -8,6 +8,7 @@
 #ifndef SHARDC_LIB_RUNTIME_SAFETENSORS_H
 #define SHARDC_LIB_RUNTIME_SAFETENSORS_H
 
+#include "Error.h"
 #include "File.h"
 #include "shardrt/shardrt.h"
 
@@ -37,6 +38,9 @@ public:
   /// Fails unless the header is well-formed and accounts for every byte.
   explicit SafetensorsReader(const std::string &path);
 
+  const std::string &getPath() const { return file.getPath(); }
+  const auto &getTensors() const { return tensors; }
+
   /// Returns null if there is no such tensor.
   const StoredTensor *find(std::string_view name) const;
 
@@ -50,12 +54,24 @@ public:
             std::span<std::byte> bytes) const;
 
 private:
-  std::string summarizeNames() const;
-
   File file;
   uint64_t dataOffset = 0;
   std::map<std::string, StoredTensor, std::less<>> tensors;
 };
+
+/// The first few keys of a map of tensors, for a message.
+template <typename Map>
+std::string summarizeNames(const Map &tensors) {
+  constexpr size_t kShown = 4;
+  std::string text;
+  size_t shown = 0;
+  for (const auto &[name, tensor] : tensors) {
+    if (shown == kShown)
+      return concat(text, " and ", tensors.size() - kShown, " more");
+    text += concat(shown++ ? ", '" : "'", name, "'");
+  }
+  return tensors.empty() ? "no tensors" : text;
+}
 
 struct NamedTensor {
   std::string name;

@@ -2,6 +2,7 @@
 
 #include "Signature.h"
 
+#include "DeviceGroup.h"
 #include "Error.h"
 #include "TensorType.h"
 
@@ -72,15 +73,22 @@ Signature::Signature(const Program &program, size_t entry)
   for (const format::SymbolBinding *binding : *this->entry.bindings())
     if (!deciders[binding->symbol()])
       deciders[binding->symbol()] = binding;
+  for (const format::Tensor *input : *this->entry.inputs())
+    if (input->symbol())
+      deciders[*input->symbol()] = nullptr;
 }
 
-void Signature::bindInputs(const shardrt_call &call) {
+void Signature::bindInputs(const shardrt_call &call,
+                           const DeviceGroup *devices) {
   checkCount("input", info.num_inputs, call.num_inputs, call.inputs);
   for (size_t i = 0; i < info.num_inputs; ++i)
     checkStaticType("input", *info.inputs[i], call.inputs[i]);
   for (const format::SymbolBinding *binding : deciders)
     if (binding)
       bindSymbol(*binding, call.inputs[binding->input()]);
+  for (size_t i = 0; i < info.num_inputs; ++i)
+    if (auto symbol = entry.inputs()->Get(i)->symbol())
+      readSymbol(*symbol, *info.inputs[i], call.inputs[i], devices);
   sizes.setSymbols(symbols);
   for (size_t i = 0; i < info.num_inputs; ++i)
     checkShape("input", *entry.inputs()->Get(i), *info.inputs[i],
@@ -159,6 +167,21 @@ void Signature::bindSymbol(const format::SymbolBinding &binding,
                   symbol.min(), " <= ", name, " <= ", symbol.max()));
 }
 
+void Signature::readSymbol(uint32_t symbol, const shardrt_tensor_info &expected,
+                           const shardrt_tensor &input,
+                           const DeviceGroup *devices) {
+  checkMemory("input", expected, input);
+  if (devices && !devices->isOnHost(getData(input)))
+    failArgument(describe("input", expected),
+                 " is a size, so it must be in host memory");
+  const format::Symbol &bounds = *program.symbols()->Get(symbol);
+  int64_t value = *static_cast<const int64_t *>(input.data);
+  if (value < bounds.min() || value > bounds.max())
+    failArgument(describe("input", expected), " must be from ", bounds.min(),
+                 " to ", bounds.max(), ", but is ", value);
+  symbols[symbol] = value;
+}
+
 void Signature::checkShape(const char *what, const format::Tensor &tensor,
                            const shardrt_tensor_info &expected,
                            const shardrt_tensor &value) const {
@@ -180,6 +203,11 @@ std::string Signature::explainSymbols() const {
           "; ", convert(program.symbols()->Get(binding->symbol())->name()),
           " is ", symbols[binding->symbol()], " by dimension ", binding->dim(),
           " of '", info.inputs[binding->input()]->name, "'");
+  for (const format::Tensor *input : *entry.inputs())
+    if (auto symbol = input->symbol())
+      text += concat("; ", convert(program.symbols()->Get(*symbol)->name()),
+                     " is ", symbols[*symbol], " by the value of '",
+                     convert(input->name()), "'");
   return text;
 }
 

@@ -8,6 +8,8 @@
 
 namespace shardc::runtime {
 
+class DeviceGroup;
+
 /// Fails unless `value` has the type of `weight`, and usable memory.
 void checkWeight(const shardrt_tensor_info &weight,
                  const shardrt_tensor &value);
@@ -18,8 +20,11 @@ class Signature {
 public:
   Signature(const Program &program, size_t entry);
 
-  /// Checks the inputs' types, and sets the symbols by their shapes.
-  void bindInputs(const shardrt_call &call);
+  /// Checks the inputs' types, and sets the symbols by their shapes and by the
+  /// values of those that give one. Only `devices` can tell if such a value is
+  /// out of the host's reach.
+  void bindInputs(const shardrt_call &call,
+                  const DeviceGroup *devices = nullptr);
 
   /// After `bindInputs`, checks the outputs' types and every tensor's memory.
   void checkBuffers(const shardrt_call &call) const;
@@ -35,6 +40,8 @@ private:
                   const shardrt_tensor *tensors) const;
   void bindSymbol(const format::SymbolBinding &binding,
                   const shardrt_tensor &input);
+  void readSymbol(uint32_t symbol, const shardrt_tensor_info &expected,
+                  const shardrt_tensor &input, const DeviceGroup *devices);
   void checkShape(const char *what, const format::Tensor &tensor,
                   const shardrt_tensor_info &expected,
                   const shardrt_tensor &value) const;
@@ -44,7 +51,7 @@ private:
   const format::EntryPoint &entry;
   const shardrt_entry_info &info;
   std::vector<int64_t> symbols;
-  /// For each symbol the first of its bindings, which decides it, or null.
+  /// For each symbol the binding that decides it, if a shape does.
   std::vector<const format::SymbolBinding *> deciders;
   Sizes sizes;
 };

@@ -56,23 +56,12 @@ void TensorPart::scatter(const std::byte *whole, std::byte *part) const {
   copyIn(region.getWhole(), whole, part);
 }
 
-/// Reads through a window that fits the cache, and only where it meets the
-/// part.
-void TensorPart::scatter(const SafetensorsReader &file,
-                         const StoredTensor &whole, std::byte *part) const {
+void TensorPart::scatter(const StoredWeight &whole, std::byte *part) const {
   if (holdsIdentity())
     return fillWithIdentity(part);
-  constexpr int64_t kWindowBytes = 256 << 10;
-  auto [begin, end] = region.getBounds();
-  std::vector<std::byte> buffer(std::min(kWindowBytes, end - begin));
-  for (int64_t offset = begin; offset < end; offset += kWindowBytes) {
-    int64_t bytes = std::min(kWindowBytes, end - offset);
-    Region window = Region::getRange(region.getWholeBytes(), offset, bytes);
-    if (countOverlapBytes(window, region) == 0)
-      continue;
-    file.read(whole, offset, std::span(buffer).first(bytes));
-    copyIn(window, buffer.data(), part);
-  }
+  whole.read(region, [&](const Box &box, const std::byte *source) {
+    context.device.copyIn(box, source, part);
+  });
 }
 
 void TensorPart::gather(const std::byte *part, std::byte *spare,

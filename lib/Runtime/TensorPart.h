@@ -4,7 +4,7 @@
 #define SHARDC_LIB_RUNTIME_TENSORPART_H
 
 #include "RankContext.h"
-#include "Safetensors.h"
+#include "StoredWeight.h"
 
 namespace shardc::runtime {
 
@@ -38,8 +38,7 @@ public:
   /// Fills `part` from the whole tensor. A partial sum or product leaves the
   /// value to the first member of its group.
   void scatter(const std::byte *whole, std::byte *part) const;
-  void scatter(const SafetensorsReader &file, const StoredTensor &whole,
-               std::byte *part) const;
+  void scatter(const StoredWeight &whole, std::byte *part) const;
 
   /// Copies `part` to its place in `whole`; all ranks must. Partial values are
   /// first combined in `spare`, which may be `part`.

@@ -153,6 +153,8 @@ void Verifier::verifySchedule() {
       verify(*matmul);
     } else if (const auto *call = step->action_as_LibraryCall()) {
       verify(*call);
+    } else if (const auto *agreement = step->action_as_StatusAgreement()) {
+      verifyWritable(*agreement->result());
     } else if (const auto *start = step->action_as_CollectiveStart()) {
       verify(*start);
       inFlight.insert(index);
@@ -214,6 +216,13 @@ void Verifier::verify(const format::Tensor &tensor) {
   verify(*tensor.region());
   verify(*tensor.partial());
   verifyEach(*tensor.placements());
+  if (tensor.symbol()) {
+    checkIndex(*tensor.symbol(), program.symbols()->size(), "symbol");
+    if (tensor.element_type() != format::ElementType::I64 ||
+        tensor.shape()->size() != 0)
+      failMalformed("'", convert(tensor.name()),
+                    "' gives a symbol, but is no i64 scalar");
+  }
   size_t numPlacements = tensor.placements()->size();
   if (numPlacements != 0 && numPlacements != program.mesh()->size())
     failMalformed("'", convert(tensor.name()), "' has ", numPlacements,

@@ -122,4 +122,14 @@ func.func @gathered_elements_that_are_read_once(%x: tensor<4x10xf32>, %at: tenso
   return %1 : tensor<4x8xf32>
 }
 
+// CHECK-LABEL: @streaming_follows_the_right_operand
+// CHECK-COUNT-2: nn.broadcast
+// CHECK: nn.broadcast %cst
+// CHECK: %[[TERMS:.*]] = arith.select {{.*}} tensor<2x9x4xf32>
+// CHECK: nn.reduce sum %[[TERMS]] dims = [1]
+func.func @streaming_follows_the_right_operand(%p: tensor<2x9xf32>, %v: tensor<9x4xf32>) -> tensor<2x4xf32> {
+  %0 = nn.contract streaming "qk,kv->qv" %p, %v : tensor<2x9xf32>, tensor<9x4xf32> -> tensor<2x4xf32>
+  return %0 : tensor<2x4xf32>
+}
+
 }

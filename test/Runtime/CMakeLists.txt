@@ -38,6 +38,7 @@ endfunction()
 
 find_package(nlohmann_json 3 REQUIRED)
 add_executable(RuntimeTests
+  CheckpointTest.cpp
   CollectiveTest.cpp
   CombineTest.cpp
   Fp8Test.cpp
@@ -58,7 +59,7 @@ target_link_libraries(RuntimeTests
   PRIVATE RuntimeTestSupport ShardrtCore nlohmann_json::nlohmann_json)
 gtest_discover_tests(RuntimeTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 shardc_test_on_gpus_too(RuntimeTests
-  "Collective.*:Instance*:LibraryCall.*:MatmulTest*:Trace.*:Weights.*-*OnTheCpu")
+  "Checkpoints.*:Collective.*:Instance*:LibraryCall.*:MatmulTest*:Trace.*:Weights.*-*OnTheCpu")
 
 add_subdirectory(Transport)
 

@@ -103,9 +103,6 @@ TEST(Region, OverlapMatchesBruteForce) {
     }
     std::ranges::sort(actual);
     ASSERT_EQ(actual, expected) << trial;
-    if (!from.empty())
-      ASSERT_EQ(makeRegion(has).getBounds(),
-                std::pair(from.front(), from.back() + 1));
   }
 }
 

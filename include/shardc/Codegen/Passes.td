@@ -27,6 +27,18 @@ def CountFlopsPass : Pass<"exec-count-flops", "::mlir::func::FuncOp"> {
   let dependentDialects = ["::shardc::exec::ExecDialect"];
 }
 
+def GuardUpdatesPass : Pass<"exec-guard-updates", "::mlir::func::FuncOp"> {
+  let summary = "Keeps a call that fails from changing any weight";
+  let description = [{
+    Makes each write to a buffer or to state depend on an `exec.status` of all
+    that can fail. A scatter stays in place: the checks move ahead of it, and a
+    failure takes its indices out of range. Any other update, and a scatter that
+    a check itself depends on, chooses between the old and the new value at the
+    end.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
 def FuseAttentionPass : Pass<"gpu-fuse-attention", "::mlir::func::FuncOp"> {
   let summary = "Makes fusions of attention and its gradients";
   let description = [{

@@ -21,6 +21,9 @@ public:
     return devices;
   }
   std::span<Gpu *const> getGpus() const override { return gpus; }
+  bool isOnHost(const std::byte *data) const override {
+    return !gpus.front()->locate(data);
+  }
   void admit(std::initializer_list<CallerTensors> tensors,
              void *stream) override;
 

@@ -62,6 +62,7 @@ class TensorInfo(Structure):
         ("min_shape", POINTER(c_int64)),
         ("max_shape", POINTER(c_int64)),
         *_list_of("placements", PlacementInfo),
+        ("symbol", c_char_p),
     )
 
 

@@ -429,3 +429,25 @@ func.func @attend_to_other_keys(%scores: tensor<4x5xf32>, %v: tensor<3x6xf32>) {
   %0:3 = nn.attend %scores, %v : tensor<4x5xf32>, tensor<3x6xf32> -> tensor<4xf32>, tensor<4x6xf32>
   return
 }
+
+// -----
+
+func.func @random_keys(%keys: tensor<3x2xi64>) {
+  // expected-error @+1 {{key has shape [3, 2], but must have [4, 2]}}
+  %0 = nn.random %keys stream = 0 : tensor<3x2xi64> -> tensor<4x5xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{argument 0 has "nn.symbol", so it must be an input of type 'tensor<i64>'}}
+func.func @size_of_another_type(%n: tensor<i32> {nn.symbol = "n"}) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{argument 0 has "nn.aliases", which must be a list of names, on a weight}}
+func.func @aliases_of_an_input(%x: tensor<f32> {nn.aliases = ["y"]}) {
+  return
+}

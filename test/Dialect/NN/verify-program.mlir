@@ -149,3 +149,19 @@ func.func @second(%w: tensor<5xf32> {nn.parameter = "w"}) {
 func.func @misspelt_dialect(%x: tensor<f32> {smpd.placement = #spmd.placement<replicate>}) {
   return
 }
+
+// -----
+
+// expected-error @+1 {{symbol 'n' is not in the module's nn.symbols}}
+func.func @undeclared_size(%n: tensor<i64> {nn.symbol = "n"}) {
+  return
+}
+
+// -----
+
+module attributes {nn.symbols = {n = [1, 8]}} {
+  // expected-error @+1 {{symbol 'n' already has a value}}
+  func.func @two_values(%a: tensor<i64> {nn.symbol = "n"}, %b: tensor<i64> {nn.symbol = "n"}) {
+    return
+  }
+}

@@ -42,21 +42,32 @@ static DimFactors getProducts(ArrayRef<unsigned> factors, unsigned batchRank) {
 /// Contracts matrices. `subscripts` leaves out the batch dimensions, and names
 /// the others in capitals.
 static Value multiply(TensorBuilder &builder, StringRef subscripts, Value lhs,
-                      Value rhs) {
+                      Value rhs, bool isStreaming = false) {
   StringRef batch = Subscripts::kLetters.take_front(getRank(lhs) - 2);
   Subscripts matrices(subscripts);
   lhs = builder.widen(lhs);
-  return builder.contract((batch + matrices.operands[0] + "," + batch +
-                           matrices.operands[1] + "->" + batch +
-                           matrices.result)
-                              .str(),
-                          lhs, builder.widen(rhs));
+  Value product =
+      builder.contract((batch + matrices.operands[0] + "," + batch +
+                        matrices.operands[1] + "->" + batch + matrices.result)
+                           .str(),
+                       lhs, builder.widen(rhs));
+  product.getDefiningOp<ContractOp>().setStreaming(isStreaming);
+  return product;
 }
 
 /// The softmax of the scores, or zeros for a query that sees no key.
 static Value buildWeights(TensorBuilder &builder, Value scores, ExpSum rows) {
   rows.sum = builder.replace(rows.sum, 0.0, 1.0);
   return rows.normalize(builder, scores, getRank(scores) - 1);
+}
+
+/// What `nn.attend` gives, from primitives.
+static SmallVector<Value> buildAverage(TensorBuilder &builder, Value scores,
+                                       Value values, bool isStreaming) {
+  ExpSum rows = ExpSum::of(builder, scores, getRank(scores) - 1);
+  Value weights = buildWeights(builder, scores, rows);
+  return {rows.max, rows.sum,
+          multiply(builder, "QK,KV->QV", weights, values, isStreaming)};
 }
 
 static SmallVector<Value> buildAttend(TensorBuilder &builder, Value scores,
@@ -126,8 +137,8 @@ ShardingRule AttentionOp::getShardingRule() {
 /// The scaled scores, with -inf for the keys that a query may not see.
 static Value buildScores(TensorBuilder &builder, AttentionOp op,
                          const LocalView &view) {
-  Value scores =
-      multiply(builder, "QD,KD->QK", view.operands[0], view.operands[1]);
+  Value scores = multiply(builder, "QD,KD->QK", view.operands[0],
+                          view.operands[1], op.getStreaming());
   scores = builder.scale(scores, op.getScale().convertToDouble());
   Value hidden =
       builder.fill(scores.getType(), -std::numeric_limits<double>::infinity());
@@ -153,6 +164,9 @@ static Value buildScores(TensorBuilder &builder, AttentionOp op,
 SmallVector<Value> AttentionOp::summarize(TensorBuilder &builder,
                                           const LocalView &view) {
   Value scores = buildScores(builder, *this, view);
+  if (getStreaming())
+    return buildAverage(builder, scores, view.operands[2],
+                        /*isStreaming=*/true);
   return buildAttend(builder, scores, builder.widen(view.operands[2]));
 }
 
@@ -226,10 +240,7 @@ SmallVector<Value> AttendOp::finish(TensorBuilder &, const LocalView &,
 }
 
 SmallVector<Value> AttendOp::decompose(TensorBuilder &builder) {
-  ExpSum rows = ExpSum::of(builder, getScores(), getRank(getScores()) - 1);
-  Value weights = buildWeights(builder, getScores(), rows);
-  return {rows.max, rows.sum,
-          multiply(builder, "QK,KV->QV", weights, getValues())};
+  return buildAverage(builder, getScores(), getValues(), /*isStreaming=*/false);
 }
 
 // Where the op is decomposed, the weights are a common subexpression.

@@ -14,13 +14,19 @@ using namespace shardc;
 using namespace shardc::nn;
 
 LogicalResult RandomOp::verify() {
-  return verifyShape(*this, "key", getKey(), Size(2));
+  Shape key = getShape(getResult());
+  key.truncate(
+      std::min<size_t>(key.size(), std::max(getRank(getKey()), 1U) - 1));
+  key.push_back(2);
+  return verifyShape(*this, "key", getKey(), key);
 }
 
 ShardingRule RandomOp::getShardingRule() {
   ShardingRule rule;
   rule.results = {rule.addFactors(getShape(getResult()))};
-  rule.operands = {rule.addFactors(getShape(getKey()), FactorKind::Whole)};
+  TensorFactors &key = rule.operands.emplace_back(rule.results.front());
+  key.truncate(getRank(getKey()) - 1);
+  key.push_back({rule.addFactor(2, FactorKind::Whole)});
   return rule;
 }
 
@@ -51,8 +57,11 @@ static Value splitMix(TensorBuilder &builder, Value seed, Value n) {
 
 SmallVector<Value> RandomOp::localize(TensorBuilder &builder,
                                       const LocalView &view) {
+  Shape batch = getShape(view.operands[0]);
+  batch.pop_back();
   auto keyPart = [&](int64_t index) {
-    return builder.reshape(builder.slice(view.operands[0], 0, index, 1), {});
+    return builder.reshape(
+        builder.slice(view.operands[0], batch.size(), index, 1), batch);
   };
   Value seed = keyPart(0);
   seed = splitMix(builder, seed, keyPart(1));
@@ -61,13 +70,15 @@ SmallVector<Value> RandomOp::localize(TensorBuilder &builder,
   Type type = view.resultTypes[0];
   Shape shape = getShape(type);
   Value index = builder.zeros(getTensorType(shape, builder.getI64Type()));
-  for (int64_t dim : llvm::seq<int64_t>(shape.size())) {
+  for (int64_t dim : llvm::seq<int64_t>(batch.size(), shape.size())) {
     const IndexSet &held = view.factors[dim];
     index = builder.mul(index, builder.fill(index.getType(), held.getSize()));
     index = builder.add(
         index, builder.broadcast(buildPositions(builder, held), dim, shape));
   }
-  Value bits = splitMix(builder, builder.broadcastLeading(seed, index), index);
+  seed = builder.broadcast(
+      seed, llvm::to_vector(llvm::seq<int64_t>(batch.size())), shape);
+  Value bits = splitMix(builder, seed, index);
 
   // As many bits as the type holds exactly, so that none rounds up to 1.
   auto element = cast<FloatType>(getType().getElementType());

@@ -43,6 +43,10 @@ std::string nn::getArgumentName(func::FuncOp function, unsigned argument) {
          }));
 }
 
+StringAttr nn::getGivenSymbol(func::FuncOp function, unsigned argument) {
+  return function.getArgAttrOfType<StringAttr>(argument, kSymbolAttrName);
+}
+
 std::optional<unsigned> nn::getUpdatedArgument(func::FuncOp function,
                                                unsigned result) {
   Attribute name = function.getResultAttr(result, kUpdatesAttrName);
@@ -171,6 +175,29 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
   return success();
 }
 
+static LogicalResult verifyAliases(func::FuncOp function, unsigned argument,
+                                   NamedAttribute attr) {
+  auto aliases = dyn_cast<ArrayAttr>(attr.getValue());
+  if (!aliases || getRole(function, argument) == ArgumentRole::Input)
+    return function.emitError()
+           << "argument " << argument << " has " << attr.getName()
+           << ", which must be a list of names, on a weight";
+  return success(llvm::all_of(aliases, [&](Attribute alias) {
+    return succeeded(verifyText(function.getLoc(), {attr.getName(), alias}));
+  }));
+}
+
+static LogicalResult verifyGivenSymbol(func::FuncOp function, unsigned argument,
+                                       NamedAttribute attr) {
+  Type scalar = RankedTensorType::get({}, Builder(function).getI64Type());
+  if (function.getArgumentTypes()[argument] != scalar ||
+      getRole(function, argument) != ArgumentRole::Input)
+    return function.emitError()
+           << "argument " << argument << " has " << attr.getName()
+           << ", so it must be an input of type " << scalar;
+  return verifyText(function.getLoc(), attr);
+}
+
 LogicalResult NNDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                   unsigned argument,
                                                   NamedAttribute attr) {
@@ -178,6 +205,10 @@ LogicalResult NNDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   if (function && attr.getName() == kRequiresGradAttrName &&
       isa<UnitAttr>(attr.getValue()))
     return success();
+  if (function && attr.getName() == kAliasesAttrName)
+    return verifyAliases(function, argument, attr);
+  if (function && attr.getName() == kSymbolAttrName)
+    return verifyGivenSymbol(function, argument, attr);
   if (!function || !getRoleOfAttribute(attr.getName()))
     return op->emitError() << "argument " << argument
                            << " cannot have the attribute " << attr.getName();

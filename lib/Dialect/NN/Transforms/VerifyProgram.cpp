@@ -31,6 +31,9 @@ public:
              << "function @" << function.getName()
              << " must have a body, and no branches";
     for (BlockArgument argument : function.getArguments())
+      if (failed(noteGivenSymbol(argument)))
+        return failure();
+    for (BlockArgument argument : function.getArguments())
       noteSymbolSources(argument);
     for (BlockArgument argument : function.getArguments())
       if (failed(verifyTensor(
@@ -49,6 +52,17 @@ private:
     Verdict verdict = proveNonNegative(size, ranges);
     return verdict == Verdict::Refuted ||
            (verdict == Verdict::Undecided && !isPerRank(function));
+  }
+
+  LogicalResult noteGivenSymbol(BlockArgument argument) {
+    StringAttr name = getGivenSymbol(function, argument.getArgNumber());
+    if (!name)
+      return success();
+    if (name.getValue().starts_with(kRankSymbolPrefix) ||
+        !boundSymbols.insert(name).second)
+      return emitError(argument.getLoc())
+             << "symbol '" << name.getValue() << "' already has a value";
+    return verifySymbols(argument.getLoc(), Size::symbol(name.getValue()));
   }
 
   void noteSymbolSources(BlockArgument argument) {
@@ -122,7 +136,8 @@ private:
         result = emitError(loc)
                  << "symbol '" << name
                  << "' must be the size of a dimension of an input of @"
-                 << function.getName() << ", up to a factor and an offset";
+                 << function.getName()
+                 << ", up to a factor and an offset, or an input's nn.symbol";
     });
     return result;
   }

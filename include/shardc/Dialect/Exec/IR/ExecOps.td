@@ -42,6 +42,26 @@ def Exec_MatmulOp : Exec_Op<"matmul", [SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
+def Exec_StatusOp : Exec_Op<"status"> {
+  let summary = "Whether the call has failed on any rank";
+  let description = [{
+    The ranks agree on the status that their steps have set, once the operands
+    are computed. The result is 0 if none has failed.
+
+    ```mlir
+    %valid = nn.check_index %ids below <50> "no such token" : tensor<8xi64>
+    %status = exec.status after(%valid : tensor<8xi64>) : tensor<i32>
+    ```
+
+    Nothing that can fail may come after it.
+  }];
+  let arguments = (ins Variadic<NN_Tensor>:$checked);
+  let results = (outs 0DTensorOf<[I32]>:$result);
+  let assemblyFormat = [{
+    `after` `(` $checked `:` type($checked) `)` attr-dict `:` type($result)
+  }];
+}
+
 def Exec_FusionOp : Exec_Op<"fusion", [IsolatedFromAbove, SingleBlock]> {
   let summary = "Ops that run as one kernel";
   let description = [{

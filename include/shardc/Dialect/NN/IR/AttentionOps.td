@@ -24,15 +24,20 @@ def NN_AttentionOp : NN_SummarizedOp<"attention", [
     `causal`, query `i` sees only keys up to `i`. A query that sees none gives
     zeros.
 
+    `streaming` is for a few queries over a cache. Keys and values are read
+    where they lie and are never copied, and a value that a query may not see
+    does not reach its result, even if it is NaN. The work is done by kernels
+    and not by a library, which is slow for many queries.
+
     When the keys are split, the ranks exchange each query's maximum, sum and
     weighted values.
   }];
   let arguments = (ins NN_FloatTensor:$query, NN_FloatTensor:$key,
       NN_FloatTensor:$value, Optional<NN_Tensor>:$mask, F64Attr:$scale,
-      UnitAttr:$causal);
+      UnitAttr:$causal, UnitAttr:$streaming);
   let results = (outs NN_FloatTensor:$result);
   let assemblyFormat = [{
-    (`causal` $causal^)? $query `,` $key `,` $value
+    (`streaming` $streaming^)? (`causal` $causal^)? $query `,` $key `,` $value
     (`mask` `(` $mask^ `:` type($mask) `)`)? `scale` `=` $scale attr-dict
     `:` type($query) `,` type($key) `,` type($value) `->` type($result)
   }];

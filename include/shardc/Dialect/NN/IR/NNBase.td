@@ -29,6 +29,8 @@ def NN_Dialect : Dialect {
     | argument | `nn.parameter = "w"` | a weight, loaded under this name |
     | argument | `nn.buffer = "b"` | the same, but calls may update it |
     | argument | `nn.state = "cache"` | a buffer that starts as zeros unless it is loaded |
+    | argument | `nn.aliases = ["v"]` | other names that a checkpoint may have for this weight |
+    | argument | `nn.symbol = "n"` | an `i64` scalar input whose value is that symbol |
     | argument | `nn.requires_grad` | asks for the gradient of the first result by this argument |
     | result | `nn.gradient_of = 2` | set by differentiation: the argument that it is the gradient of |
     | result | `nn.updates = "cache"` | the new value of that buffer or state, not an output |

@@ -41,8 +41,11 @@ def NN_RandomOp : NN_Op<"random", [], ["localize"]> {
     %noise = nn.random %key stream = 3 : tensor<2xi64> -> tensor<4x8xf32>
     ```
 
-    The key has two elements, and the result is `f32` or `f64`. The generator is
-    SplitMix64, which is not fit for cryptography.
+    A key has two elements. With a batch of keys, such as `tensor<4x2xi64>`,
+    each fills its own part of the result as it would alone.
+
+    The result is `f32` or `f64`. The generator is SplitMix64, which is not fit
+    for cryptography.
   }];
   let arguments = (ins NN_IndexTensor:$key, I64Attr:$stream);
   let results = (outs NN_WideFloatTensor:$result);

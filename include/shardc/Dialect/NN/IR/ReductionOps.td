@@ -86,12 +86,17 @@ def NN_ContractOp : NN_Op<"contract",
 
     `f16` and `bf16` accumulate in `f32`.
 
+    A `streaming` contraction reads `rhs` in the order of its dimensions, and
+    does not store the views and conversions that make it. A term in which `lhs`
+    is 0 is 0, whatever `rhs` holds.
+
     No letter repeats within a tensor, and each is in at least two of the three.
   }];
-  let arguments = (ins StrAttr:$subscripts, NN_Tensor:$lhs, NN_Tensor:$rhs);
+  let arguments = (ins StrAttr:$subscripts, NN_Tensor:$lhs, NN_Tensor:$rhs,
+                       UnitAttr:$streaming);
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = [{
-    $subscripts $lhs `,` $rhs attr-dict
+    (`streaming` $streaming^)? $subscripts $lhs `,` $rhs attr-dict
     `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
 }

@@ -19,6 +19,8 @@ inline constexpr StringLiteral kSymbolsAttrName = "nn.symbols";
 inline constexpr StringLiteral kMetadataAttrName = "nn.metadata";
 inline constexpr StringLiteral kPerRankAttrName = "nn.per_rank";
 inline constexpr StringLiteral kNameAttrName = "nn.name";
+inline constexpr StringLiteral kAliasesAttrName = "nn.aliases";
+inline constexpr StringLiteral kSymbolAttrName = "nn.symbol";
 inline constexpr StringLiteral kUpdatesAttrName = "nn.updates";
 inline constexpr StringLiteral kRequiresGradAttrName = "nn.requires_grad";
 inline constexpr StringLiteral kGradientOfAttrName = "nn.gradient_of";
@@ -36,6 +38,9 @@ ArgumentRole getRole(func::FuncOp function, unsigned argument);
 
 /// A weight's name, an input's `nn.name`, or else "argN" for the N-th input.
 std::string getArgumentName(func::FuncOp function, unsigned argument);
+
+/// The symbol whose value this input gives, or null.
+StringAttr getGivenSymbol(func::FuncOp function, unsigned argument);
 
 /// The argument whose new value this result is. Such a result is no output.
 std::optional<unsigned> getUpdatedArgument(func::FuncOp function,

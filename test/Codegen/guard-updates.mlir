@@ -1,0 +1,55 @@
+// RUN: shard-opt %s --exec-guard-updates --verify-roundtrip \
+// RUN:   | FileCheck %s --implicit-check-not=exec.status
+
+!t = tensor<8xf32>
+!i = tensor<8xi64>
+
+// CHECK-LABEL: @checks_move_ahead_of_a_scatter
+// CHECK-NEXT: %[[SUM:.*]] = arith.addi
+// CHECK-NEXT: %[[VALID:.*]] = nn.check_index %[[SUM]]
+// CHECK-NEXT: exec.status after(%[[VALID]] :
+// CHECK: %[[INDICES:.*]] = arith.select %{{.*}}, %arg1, %
+// CHECK-NEXT: %[[NEW:.*]] = nn.scatter lenient "?,a->a" %arg0[%[[INDICES]]]
+// CHECK-NEXT: return %[[NEW]]
+func.func @checks_move_ahead_of_a_scatter(%s: !t {nn.state = "s"}, %i: !i, %x: !t)
+    -> (!t {nn.updates = "s"}, !i) {
+  %0 = nn.scatter lenient "?,a->a" %s[%i], %x : !t[!i], !t
+  %1 = arith.addi %i, %i : !i
+  %2 = nn.check_index %1 below <8> "bad" : !i
+  return %0, %2 : !t, !i
+}
+
+// CHECK-LABEL: @a_check_reads_the_scatter
+// CHECK: %[[NEW:.*]] = nn.scatter lenient "?,a->a" %arg0[%arg1]
+// CHECK: exec.status
+// CHECK: %[[CHOSEN:.*]] = arith.select %{{.*}}, %[[NEW]], %arg0
+// CHECK-NEXT: return %[[CHOSEN]]
+func.func @a_check_reads_the_scatter(%s: !i {nn.state = "t"}, %i: !i) -> (!i {nn.updates = "t"}, !i) {
+  %0 = nn.scatter lenient "?,a->a" %s[%i], %i : !i[!i], !i
+  %1 = nn.check_index %0 below <8> "bad" : !i
+  return %0, %1 : !i, !i
+}
+
+// CHECK-LABEL: @elementwise_update
+// CHECK: %[[NEW:.*]] = arith.addf
+// CHECK: %[[VALUES:.*]] = nn.library_call eigenvalues
+// CHECK: exec.status after(%[[VALUES]] :
+// CHECK: arith.select %{{.*}}, %[[NEW]], %arg0
+func.func @elementwise_update(%s: !t {nn.state = "s"}, %m: tensor<8x8xf32>)
+    -> (!t {nn.updates = "s"}, !t) {
+  %0 = arith.addf %s, %s : !t
+  %1 = nn.library_call eigenvalues %m : tensor<8x8xf32> -> !t
+  return %0, %1 : !t, !t
+}
+
+// CHECK-LABEL: @nothing_can_fail
+func.func @nothing_can_fail(%s: !t {nn.state = "s"}) -> (!t {nn.updates = "s"}) {
+  %0 = arith.addf %s, %s : !t
+  return %0 : !t
+}
+
+// CHECK-LABEL: @nothing_is_updated
+func.func @nothing_is_updated(%s: !t {nn.state = "s"}, %i: !i) -> (!t {nn.updates = "s"}, !i) {
+  %0 = nn.check_index %i below <8> "bad" : !i
+  return %s, %0 : !t, !i
+}
