@@ -11,26 +11,34 @@ __all__ = [
     "Collective",
     "CostModel",
     "Error",
+    "LanguageModel",
     "Mesh",
     "Partial",
     "Program",
     "Replicate",
     "Shard",
     "compile",
+    "compile_language_model",
     "load",
+    "load_language_model",
 ]
 
 if TYPE_CHECKING:
     from shardc._compile import compile
+    from shardc._language.compile import compile_language_model
+    from shardc._language.model import LanguageModel, load_language_model
     from shardc._program import Program, load
     from shardc._runtime.executable import Collective
 else:
     # These need PyTorch, which is optional and takes seconds to import.
     _MODULE_OF = {
         "Collective": "shardc._runtime.executable",
+        "LanguageModel": "shardc._language.model",
         "Program": "shardc._program",
         "compile": "shardc._compile",
+        "compile_language_model": "shardc._language.compile",
         "load": "shardc._program",
+        "load_language_model": "shardc._language.model",
     }
 
     def __getattr__(name):

@@ -1,5 +1,6 @@
 """A compiled model, ready to be called."""
 
+import copy
 import os
 import re
 import tempfile
@@ -36,15 +37,10 @@ class Program:
         executable: Executable,
         result_classes: Mapping[str, type],
         devices: Sequence[int] | None = None,
+        entry: str | None = None,
     ) -> None:
-        self._executable = executable
-        self._entry = entry = executable.default_entry()
-        self._interface = Interface.from_json(executable.metadata) or Interface.plain(
-            [info.name for info in entry.inputs], len(entry.outputs)
-        )
-        self._first_gradient = len(entry.outputs) - len(self._interface.gradients)
-        self._result_count = self._first_gradient - len(self._interface.mutated_inputs)
-        self._assemble = make_assembler(self._interface.result, result_classes)
+        self._executable, self._result_classes = executable, result_classes
+        self._choose_entry(entry)
         self._instance = Instance(executable, devices)
         self._lock = threading.Lock()
         self._seed = 0
@@ -75,6 +71,12 @@ class Program:
         results = self._assemble(iter(outputs))
         grads = dict(zip(self._interface.gradients, outputs[self._first_gradient :], strict=True))
         return (results, grads) if grads else results
+
+    def entry(self, name: str) -> "Program":
+        """Another entry point, which shares this one's ranks, weights and state."""
+        other = copy.copy(self)
+        other._choose_entry(name)
+        return other
 
     @property
     def collectives(self) -> list[Collective]:
@@ -128,6 +130,7 @@ class Program:
             self.save(Path(folder, "program.shard"))
             safetensors.torch.save_file(named, Path(folder, "inputs"))
             arguments = ["program.shard", "--inputs", "inputs", "--check"]
+            arguments += ["--entry", self._entry.name.decode()]
             if self._instance.gpus:
                 arguments += ["--devices", ",".join(map(str, self._instance.gpus))]
             run_tool("shard-run", arguments, folder)
@@ -158,6 +161,11 @@ class Program:
             for name, tensor in updates.items():
                 self._instance.set_weight(name, tensor)
 
+    def load_weights(self, path: str | os.PathLike[str]) -> None:
+        """Reads all weights from a safetensors file, an index of several, or their folder."""
+        with self._turn():
+            self._instance.load_weights(Path(path))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program to `path`, and any weights and buffers to a .safetensors beside it."""
         path = Path(path)
@@ -177,6 +185,15 @@ class Program:
                 staged.replace(path)
         except (OSError, safetensors.SafetensorError) as error:
             raise Error(f"cannot save to '{path}': {error}") from error
+
+    def _choose_entry(self, name: str | None) -> None:
+        self._entry = entry = self._executable.find_entry(name)
+        self._interface = Interface.from_json(self._executable.metadata) or Interface.plain(
+            [info.name for info in entry.inputs], len(entry.outputs)
+        )
+        self._first_gradient = len(entry.outputs) - len(self._interface.gradients)
+        self._result_count = self._first_gradient - len(self._interface.mutated_inputs)
+        self._assemble = make_assembler(self._interface.result, self._result_classes)
 
     def _inputs_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
         arguments, inputs = self._interface.arguments, []
@@ -202,28 +219,28 @@ def load(
     path: str | os.PathLike[str],
     weights: str | os.PathLike[str] | None = None,
     *,
+    entry: str | None = None,
     devices: Sequence[int] | None = None,
 ) -> Program:
     """Loads a .shard file, which holds native code and must be trusted like a library.
 
     Args:
         path: What `Program.save` or `shard-compile` wrote.
-        weights: A safetensors file. By default it is `path` with the suffix .safetensors.
+        weights: A safetensors file, an index of several, or a Hugging Face checkpoint's folder.
+            By default it is `path` with the suffix .safetensors.
+        entry: The entry point that a call runs. By default it is the only one, or else "main".
         devices: For a CUDA program, the index of each rank's GPU. By default rank r uses GPU r.
     """
     path = Path(path)
-    try:
-        executable = Executable(path.read_bytes())
-    except (OSError, Error) as error:
-        raise Error(f"cannot load '{path}': {getattr(error, 'strerror', error)}") from None
-    program = Program(executable, {}, devices)
+    executable = Executable.read(path)
+    program = Program(executable, {}, devices, entry)
     weights_path = _weights_path(path) if weights is None else Path(weights)
     if (
         weights is not None
         or executable.needs_weights
         or (executable.weights and weights_path.exists())
     ):
-        program._instance.load_weights(weights_path)
+        program.load_weights(weights_path)
     return program
 
 

@@ -535,7 +535,7 @@ def test_state_is_updated_after_its_last_read(ops, returned, expected, tmp_path)
     instance.set_weight("a", a)
     instance.set_weight("b", b)
     for _ in range(2):
-        [output] = instance.run(executable.default_entry(), [x, torch.arange(40).flip(0)])
+        [output] = instance.run(executable.find_entry(None), [x, torch.arange(40).flip(0)])
         result, a, b = expected(a, b, x)
         actual = [output, instance.get_weight("a"), instance.get_weight("b")]
         torch.testing.assert_close(actual, [result, a, b], rtol=0, atol=0)

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 from shardc._errors import Error, Unsupported
 from shardc._importer.call import Call
 from shardc._importer.ops import CONVERTERS
+from shardc._importer.registry import Converter
 from shardc._importer.scalar_indices import is_scalar_index
 from shardc._importer.source_lines import line_of
 from shardc._importer.symbols import Symbols
@@ -24,10 +25,14 @@ _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 
 
 def convert_graph(
-    graph: fx.Graph, placeholders: Mapping[str, Value], builder: Builder, symbols: Symbols
+    graph: fx.Graph,
+    placeholders: Mapping[str, Value],
+    builder: Builder,
+    symbols: Symbols,
+    converters: Mapping[Any, Converter] = CONVERTERS,
 ) -> list[Value]:
     """Returns the graph's outputs, or raises one error for all that is unsupported."""
-    converter = _GraphConverter(builder, symbols)
+    converter = _GraphConverter(builder, symbols, converters)
     for node in graph.nodes:
         if node.op == "placeholder" and node.name in placeholders:
             converter.values[node] = placeholders[node.name]
@@ -40,8 +45,10 @@ def convert_graph(
 
 
 class _GraphConverter:
-    def __init__(self, builder: Builder, symbols: Symbols) -> None:
-        self._builder, self._symbols = builder, symbols
+    def __init__(
+        self, builder: Builder, symbols: Symbols, converters: Mapping[Any, Converter]
+    ) -> None:
+        self._builder, self._symbols, self._converters = builder, symbols, converters
         self.values: dict[fx.Node, Any] = {}
         self.refusals: list[str] = []
 
@@ -71,7 +78,7 @@ class _GraphConverter:
             if has_operands:
                 self.values[node] = self._symbols.translate(fake)
             return
-        if node.target not in CONVERTERS and node.target is not operator.getitem:
+        if node.target not in self._converters and node.target is not operator.getitem:
             raise Unsupported(_why_no_converter(node.target))
         if not has_operands:  # The op that should have given one is already in the list.
             self._stand_in_for(node)
@@ -83,7 +90,7 @@ class _GraphConverter:
             self.values[node] = args[0][args[1]]
             return
         call = Call(self._builder, self._types_of(fake))
-        converted = CONVERTERS[node.target](call, args, kwargs)
+        converted = self._converters[node.target](call, args, kwargs)
         if isinstance(converted, Value):
             self.values[node] = _finish(converted, call.result)
         else:

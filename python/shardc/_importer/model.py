@@ -150,7 +150,8 @@ class _EntryPoint:
 
     def add_weight(self, weight: Weight) -> Value:
         value = self._argument(str(weight), weight.tensor.shape, weight.tensor.dtype)
-        port = Port(value, weight.placement, {f"nn.{weight.role}": weight.name})
+        names = {f"nn.{weight.role}": weight.name}
+        port = Port(value, weight.placement, names, aliases=weight.names[1:])
         self._add_port(port, weight.role, weight.name)
         self._weights_by_name.update(dict.fromkeys(weight.names, (weight, value)))
         self.weights.append(weight)

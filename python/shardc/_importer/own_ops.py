@@ -1,16 +1,22 @@
-"""Ops that ATen lacks. They exist only in traced graphs, and each returns its first operand."""
+"""Ops that ATen lacks. They exist only in traced graphs."""
+
+from collections.abc import Callable
 
 import torch
+from torch import Tensor
 from torch._ops import OpOverload
 
 _LIBRARY = torch.library.Library("shardc", "FRAGMENT")
 
 
-def _define(name: str, parameters: str) -> OpOverload:
+def define(
+    name: str, parameters: str, fake: Callable[..., Tensor] = lambda x, *_: x.clone()
+) -> OpOverload:
+    """`fake` gives a tensor like the op's result, which by default is its first operand."""
     _LIBRARY.define(f"{name}({parameters}) -> Tensor")
-    torch.library.register_fake(f"shardc::{name}", lambda x, *_: x.clone(), lib=_LIBRARY)
+    torch.library.register_fake(f"shardc::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.shardc, name).default  # type: ignore[no-any-return]
 
 
-STOP_GRADIENT = _define("stop_gradient", "Tensor x")
-FAIL_IF = _define("fail_if", "Tensor x, Tensor condition, str message")
+STOP_GRADIENT = define("stop_gradient", "Tensor x")
+FAIL_IF = define("fail_if", "Tensor x, Tensor condition, str message")

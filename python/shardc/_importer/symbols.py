@@ -1,8 +1,9 @@
 """The symbolic sizes of a captured graph: their names, and the values that they may take."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import sympy
 import torch
@@ -12,7 +13,7 @@ from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from shardc._errors import Error, Unsupported
-from shardc._mlir.sizes import RESERVED_NAMES, Shape, canonical
+from shardc._mlir.sizes import RESERVED_NAMES, Shape, Size, canonical
 from shardc._mlir.types import TensorType
 
 # How many parts of the symbols' ranges to examine before giving up on proving a guard.
@@ -33,7 +34,7 @@ class Symbols:
         self.ranges: dict[sympy.Symbol, range] = {}
         self.declared_min: dict[sympy.Symbol, int] = {}
         self.example: dict[sympy.Symbol, int] = {}
-        self._renamed: dict[sympy.Symbol, sympy.Symbol] = {}
+        self._renamed: dict[sympy.Symbol, sympy.Expr] = {}
 
         inputs = _fake_inputs(program)
         shape_env = None
@@ -58,6 +59,14 @@ class Symbols:
         if not expression.free_symbols:
             return value.node.pytype(expression)
         return canonical(expression) if isinstance(value, torch.SymInt) else expression
+
+    def substituted(self, sizes: Mapping[str, Size]) -> Self:
+        """A translator that gives `sizes` in the place of the symbols of these names."""
+        other = copy.copy(self)
+        other._renamed = {
+            theirs: sympy.sympify(sizes[str(ours)]) for theirs, ours in self._renamed.items()
+        }
+        return other
 
     def type_of(self, fake: torch.Tensor) -> TensorType:
         if fake.layout != torch.strided:

@@ -20,9 +20,16 @@ class Port:
     names: Mapping[str, str] = field(default_factory=dict)
     requires_grad: bool = False
     grad_placement: Placement | None = None
+    aliases: Sequence[str] = ()
+    # For what a placement cannot say, the text of a `#spmd.layout`.
+    layout: str | None = None
 
     def __str__(self) -> str:
         attributes = [f"{key} = {quote(name)}" for key, name in self.names.items()]
+        if self.aliases:
+            attributes.append(f"nn.aliases = [{comma_separated(map(quote, self.aliases))}]")
+        if self.layout:
+            attributes.append(f"spmd.layout = #spmd.layout<{self.layout}>")
         if self.requires_grad:
             attributes.append("nn.requires_grad")
         for key, given in (("placement", self.placement), ("grad_placement", self.grad_placement)):

@@ -8,7 +8,7 @@ import torch
 from shardc._errors import Unsupported
 from shardc._mlir.builder import Builder, Value
 from shardc._mlir.sizes import Shape, Size, canonical, size_text
-from shardc._mlir.syntax import comma_separated, quote
+from shardc._mlir.syntax import comma_separated, number_literal, quote
 from shardc._mlir.types import TensorType
 
 
@@ -26,8 +26,11 @@ def random(builder: Builder, result: TensorType) -> Value:
     """Uniform in [0, 1), and independent of every other."""
     key = builder.random_key = builder.random_key or builder.argument(TensorType([2], torch.int64))
     builder.random_streams += 1
-    stream = builder.random_streams - 1
-    return builder.emit(f"nn.random {key} stream = {stream} : {key.type} -> {result}", result)
+    return random_of(key, builder.random_streams - 1, result)
+
+
+def random_of(key: Value, stream: int, result: TensorType) -> Value:
+    return key.builder.emit(f"nn.random {key} stream = {stream} : {key.type} -> {result}", result)
 
 
 def broadcast(x: Value, shape: Iterable[Size], dims: Sequence[int] | None = None) -> Value:
@@ -151,6 +154,25 @@ def contract(subscripts: str, lhs: Value, rhs: Value) -> Value:
     )
 
 
+def attention(
+    operands: Sequence[Value],
+    mask: Value | None,
+    scale: float,
+    *,
+    causal: bool = False,
+    streaming: bool = False,
+) -> Value:
+    """`operands` are the queries, the keys and the values."""
+    query, _, value = operands
+    result = TensorType([*query.shape[:-1], value.shape[-1]], query.dtype)
+    return query.builder.emit(
+        f"nn.attention {'streaming ' * streaming}{'causal ' * causal}{comma_separated(operands)}"
+        f"{optional_operand('mask', mask)} scale = {number_literal(scale, torch.float64)}"
+        f" : {types_of(operands)} -> {result}",
+        result,
+    )
+
+
 def gather(subscripts: str, x: Value, indices: Sequence[Value]) -> Value:
     result = TensorType(result_shape(subscripts, [x, *indices]), x.dtype)
     return x.builder.emit(
@@ -161,13 +183,21 @@ def gather(subscripts: str, x: Value, indices: Sequence[Value]) -> Value:
 
 
 def scatter(
-    subscripts: str, x: Value, indices: Sequence[Value], updates: Value, combiner: str | None
+    subscripts: str,
+    x: Value,
+    indices: Sequence[Value],
+    updates: Value,
+    combiner: str | None,
+    *,
+    lenient: bool = False,
 ) -> Value:
     if _misorders(combiner, x):
-        return unsigned_like(x, scatter(subscripts, signed(x), indices, signed(updates), combiner))
+        wide = scatter(subscripts, signed(x), indices, signed(updates), combiner, lenient=lenient)
+        return unsigned_like(x, wide)
     combine = f" combiner = {combiner}" if combiner else ""
     return x.builder.emit(
-        f'nn.scatter "{subscripts}" {x}[{comma_separated(indices)}], {updates}{combine}'
+        f"nn.scatter {'lenient ' * lenient}"
+        f'"{subscripts}" {x}[{comma_separated(indices)}], {updates}{combine}'
         f" : {x.type}[{types_of(indices)}], {updates.type}",
         x.type,
     )

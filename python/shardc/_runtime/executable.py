@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_int64, c_void_p, sizeof
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -38,12 +39,16 @@ class TensorInfo:
     dtype: torch.dtype
     max_shape: tuple[int, ...]
     placement: Placement | None
+    # Whether it is an input whose value is a symbol, which the runtime reads on the host.
+    is_size: bool
 
     @classmethod
     def read(cls, info: capi.TensorInfo) -> Self:
         placement = tuple(map(_read_placement, capi.items(info, "placements")))
         shape = tuple(info.max_shape[: info.num_dims])
-        return cls(capi.text(info.name), DTYPES[info.dtype], shape, placement or None)
+        return cls(
+            capi.text(info.name), DTYPES[info.dtype], shape, placement or None, bool(info.symbol)
+        )
 
 
 def _read_placement(info: capi.PlacementInfo) -> AxisPlacement:
@@ -80,16 +85,26 @@ class Executable:
         self.parameter_bytes: int = info.parameter_bytes
         weights = capi.items(info, "weights")
         self.weights = {x.name: x for x in map(TensorInfo.read, weights)}
-        self.needs_weights = any(x.role != capi.ROLE_STATE for x in weights)
+        self.state = {capi.text(x.name) for x in weights if x.role == capi.ROLE_STATE}
+        self.needs_weights = len(self.state) < len(weights)
         self._entries = {capi.text(x.name): Entry(x) for x in capi.items(info, "entries")}
         self._is_static = info.num_symbols == 0
 
-    def default_entry(self) -> Entry:
-        if len(self._entries) == 1:
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls(path.read_bytes())
+        except (OSError, Error) as error:
+            raise Error(f"cannot load '{path}': {getattr(error, 'strerror', error)}") from None
+
+    def find_entry(self, name: str | None) -> Entry:
+        """None means the only one, or else "main"."""
+        if name is None and len(self._entries) == 1:
             return next(iter(self._entries.values()))
-        if "main" not in self._entries:
-            raise Error(f"none of the entry points {list(self._entries)} is named 'main'")
-        return self._entries["main"]
+        name = "main" if name is None else name
+        if name not in self._entries:
+            raise Error(f"none of the entry points {list(self._entries)} is named {name!r}")
+        return self._entries[name]
 
     def output_shapes(self, entry: Entry, call: capi.Call) -> list[tuple[int, ...]]:
         if self._is_static:

@@ -41,7 +41,10 @@ class Instance:
     def run(self, entry: Entry, inputs: Sequence[Tensor]) -> list[Tensor]:
         """The outputs are where the ranks could write them best."""
         handle, device = self._start(), self._nearest_device(inputs)
-        inputs = [dense(tensor, device) for tensor in inputs]
+        inputs = [
+            dense(tensor, CPU if info.is_size else device)
+            for tensor, info in zip(inputs, entry.inputs, strict=True)
+        ]
         call = entry.call(inputs)
         shapes = self._executable.output_shapes(entry, call)
         outputs = [
@@ -69,6 +72,10 @@ class Instance:
             self._library.shardrt_instance_load_weights(self._handle, os.fsencode(path))
         else:
             self._waiting_file = path.absolute()
+            # What was set before would be given after the file, and undo it.
+            self._waiting = {
+                name: x for name, x in self._waiting.items() if name in self._executable.state
+            }
 
     def set_weight(self, name: str, tensor: Tensor) -> None:
         if self._handle:

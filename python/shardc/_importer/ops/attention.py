@@ -12,8 +12,6 @@ from shardc._importer.registry import aten, converts
 from shardc._mlir import arith, nn
 from shardc._mlir.builder import Value
 from shardc._mlir.sizes import Size
-from shardc._mlir.syntax import number_literal
-from shardc._mlir.types import TensorType
 
 
 @converts(aten.scaled_dot_product_attention.default)
@@ -35,7 +33,7 @@ def attention(
     if not isinstance(scale, int | float):
         raise Unsupported("its scale depends on a dynamic size")
     if enable_gqa:
-        key, value = _repeat_heads(key, batch[-1]), _repeat_heads(value, batch[-1])
+        key, value = repeat_heads(key, batch[-1]), repeat_heads(value, batch[-1])
 
     operands = [nn.broadcast(x, [*batch, *x.shape[-2:]]) for x in (query, key, value)]
     if attn_mask is not None:
@@ -47,13 +45,7 @@ def attention(
     if dropout_p:
         return _attend_with_dropout(operands, attn_mask, is_causal, scale, dropout_p)
 
-    result = TensorType(call.result.shape, operands[0].dtype)
-    return call.builder.emit(
-        f"nn.attention {'causal ' * is_causal}{', '.join(map(str, operands))}"
-        f"{nn.optional_operand('mask', attn_mask)} scale = {number_literal(scale, torch.float64)}"
-        f" : {nn.types_of(operands)} -> {result}",
-        result,
-    )
+    return nn.attention(operands, attn_mask, scale, causal=is_causal)
 
 
 def _attend_with_dropout(
@@ -83,7 +75,7 @@ def _attend_with_dropout(
     return nn.contract(f"{batch}QK,{batch}KV->{batch}QV", weights, value)
 
 
-def _repeat_heads(x: Value, heads: Size) -> Value:
+def repeat_heads(x: Value, heads: Size) -> Value:
     *batch, groups, length, width = x.shape
     if groups == heads:
         return x

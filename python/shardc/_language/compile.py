@@ -1,0 +1,106 @@
+"""From a Hugging Face causal language model to a program."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+import torch
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from shardc._errors import Error
+from shardc._importer.weights import find_weights, place_weights
+from shardc._language.decode import Decode
+from shardc._language.entry_point import Blueprint
+from shardc._language.metadata import Metadata
+from shardc._language.model import LanguageModel
+from shardc._language.plan import plan_parameters
+from shardc._language.prefill import Prefill
+from shardc._language.source import find_model, read_config, read_eos_token_ids
+from shardc._language.trace import trace
+from shardc._mlir.module import module_text
+from shardc._options import CostModel, compiler_flags
+from shardc._placement import Mesh, PlacementLike
+from shardc._program import Program
+from shardc._runtime.executable import Executable
+from shardc._toolchain import compile_module
+
+_DEFAULT_MAX_LENGTH = 2048
+
+
+def compile_language_model(
+    model: str | os.PathLike[str] | PreTrainedConfig | PreTrainedModel,
+    mesh: Mesh,
+    *,
+    max_batch: int = 8,
+    max_length: int | None = None,
+    max_prompt: int | None = None,
+    dtype: torch.dtype | None = None,
+    logits: bool = False,
+    param_placements: Mapping[str, PlacementLike] | None = None,
+    wire_format: str | None = None,
+    memory_limit: int | None = None,
+    cost_model: CostModel | None = None,
+    target: str = "cpu",
+    devices: Sequence[int] | None = None,
+) -> LanguageModel:
+    """Compiles a causal language model into prefill and decode, which share weights and a cache.
+
+    Args:
+        model: A name on the Hugging Face Hub or a checkpoint's folder, whose weights are not read
+            before the first call; a model, whose weights are copied; or a configuration.
+        mesh: The ranks. An axis named `dp` splits the rows, and all others the weights and heads.
+        max_batch: The rows of the cache, each of which holds one sequence.
+        max_length: The tokens in a row. By default the model's limit, but at most 2,048.
+        max_prompt: The tokens in a prompt. By default `max_length`.
+        dtype: That of the weights and the cache. By default a model's own, and otherwise float32 on
+            CPUs and the checkpoint's on GPUs.
+        logits: Whether calls also return the logits of the next token.
+        param_placements: Placements by fnmatch pattern, in the place of the default plan.
+
+    The other options are those of `shardc.compile`.
+
+    Raises:
+        Error: If the model, an option or a placement cannot be compiled.
+    """
+    if not isinstance(mesh, Mesh):
+        raise Error(f"mesh must be a shardc.Mesh, not a {type(mesh).__name__}")
+    if not isinstance(param_placements, Mapping | None):
+        raise Error(f"param_placements must be a dict, not a {type(param_placements).__name__}")
+    if target not in ("cpu", "cuda"):
+        raise Error(f"target={target!r} is not supported")
+    flags = compiler_flags(wire_format, memory_limit, cost_model)
+    config = read_config(model)
+    limit = config.max_position_embeddings
+    max_batch = _check_bound("max_batch", max_batch, 2**16)
+    max_length = _check_bound("max_length", max_length, limit, min(limit, _DEFAULT_MAX_LENGTH))
+    max_prompt = _check_bound("max_prompt", max_prompt, max_length, max_length)
+    eos_token_ids = read_eos_token_ids(model, config)
+    metadata = Metadata(config.vocab_size, max_batch, max_length, max_prompt, eos_token_ids)
+
+    traced = find_model(model, config, dtype, target)
+    stored = traced.state_dict()
+    weights = [weight for weight in find_weights(traced) if weight.name in stored]
+    plan = plan_parameters(traced, mesh) if param_placements is None else param_placements
+    place_weights(weights, plan, mesh)
+    blueprint = Blueprint(
+        *trace(traced, max_tokens=max_batch * max_prompt + mesh.size),
+        {name: weight for weight in weights for name in weight.names},
+        f"{traced.base_model_prefix}.",
+        metadata,
+        mesh,
+        returns_logits=bool(logits),
+    )
+    functions = [Prefill(blueprint).build(), Decode(blueprint).build()]
+    text = module_text(functions, mesh, blueprint.ranges, metadata.to_json())
+    executable = Executable(compile_module(text, target, flags))
+
+    program = Program(executable, {}, devices, "decode")
+    if traced is model:
+        program.update_weights({name: stored[name] for name in executable.weights.keys() & stored})
+    return LanguageModel(program, model if isinstance(model, str | os.PathLike) else None)
+
+
+def _check_bound(name: str, value: object, most: int, default: int | None = None) -> int:
+    value = default if value is None else value
+    if type(value) is not int or not 1 <= value <= most:
+        raise Error(f"{name} must be an integer from 1 to {most}, not {value!r}")
+    return value
