@@ -350,9 +350,10 @@ shardrt_instance_create(const shardrt_program *,
 
 SHARDRT_API void shardrt_instance_destroy(shardrt_instance *);
 
-/// Sets the weights from a safetensors file, which must hold every parameter
-/// and buffer, and may hold state and unrelated tensors. If a name, dtype or
-/// shape is wrong, no weight changes.
+/// Sets the weights from a safetensors file, an index of several, or the folder
+/// of a Hugging Face checkpoint. It must hold every parameter and buffer, and
+/// may hold state and unrelated tensors. f32, f16 and bf16 convert to each
+/// other. If a name, dtype or shape is wrong, no weight changes.
 SHARDRT_API shardrt_error *shardrt_instance_load_weights(shardrt_instance *,
                                                          const char *path);
 

@@ -5,6 +5,8 @@ import runpy
 import sys
 from pathlib import Path
 
+from shardc._language.source import MODEL_TYPES
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -13,6 +15,14 @@ def test_the_manual_s_first_example():
     names = {}
     exec(example[1], names)
     assert [collective.group_size for collective in names["program"].collectives] == [2]
+
+
+def test_the_page_on_serving(capsys):
+    page = (ROOT / "docs/serving.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capsys.readouterr().out.startswith(" Paris")
+    listed = re.search(r"are supported:(.*?)\. ", page, re.DOTALL)[1]
+    assert tuple(re.findall(r"`(\w+)`", listed)) == MODEL_TYPES
 
 
 def test_the_gpt2_example(monkeypatch, capsys):
