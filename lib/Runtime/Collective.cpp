@@ -19,6 +19,8 @@ Collective::Collective(const format::CollectiveStart &step,
                        step.kind() == CollectiveKind::Exchange;
     messages[end].peers = isPerMember ? members : std::vector{context.rank};
     messages[end].counts.resize(messages[end].peers.size());
+    messages[end].pieces.resize(messages[end].peers.size() *
+                                step.transfers()->size());
   };
   setPeers(Source, CollectiveKind::ReduceScatter);
   setPeers(Destination, CollectiveKind::AllGather);
@@ -28,11 +30,22 @@ Collective::Collective(const format::CollectiveStart &step,
       step.kind() == CollectiveKind::AllReduce
           ? messages[Source].stagingOffset
           : layout.reserve(getStagingBound(Destination));
+
+  if (!travelsAsFp8(step))
+    return;
+  fp8.emplace(*communicator, context.device.loadFp8Codec(), context.meter,
+              std::ranges::find(members, context.rank) - members.begin(),
+              members.size());
+  codesOffset = layout.reserve(Fp8Collective::countScratchBytes(
+      getKind(step), getDtype(step), members.size(), getStagingBound(Source),
+      getStagingBound(Destination), step.transfers()->size()));
 }
 
 void Collective::releaseStaging(MemoryLayout &layout) const {
   for (End end : {Source, Destination})
     layout.release(messages[end].stagingOffset);
+  if (fp8)
+    layout.release(codesOffset);
 }
 
 int64_t Collective::getStagingBound(End end) const {
@@ -72,16 +85,18 @@ void Collective::checkBounds() const {
 void Collective::planMessages(End end) {
   Messages &own = messages[end];
   std::ranges::fill(own.counts, 0);
-  bool isDirect = step.transfers()->size() == 1;
+  std::ranges::fill(own.pieces, 0);
+  size_t numTransfers = step.transfers()->size();
+  bool isDirect = numTransfers == 1;
   int64_t first = 0, bytes = 0;
-  forEachBox(end,
-             [&](size_t message, const format::Transfer &, const Box &box) {
-               if (bytes == 0)
-                 first = box.offset[end];
-               isDirect &= box.offset[end] == first + bytes && box.isDense(end);
-               own.counts[message] += box.getBytes();
-               bytes += box.getBytes();
-             });
+  forEachBox(end, [&](size_t message, size_t transfer, const Box &box) {
+    if (bytes == 0)
+      first = box.offset[end];
+    isDirect &= box.offset[end] == first + bytes && box.isDense(end);
+    own.counts[message] += box.getBytes();
+    own.pieces[message * numTransfers + transfer] += box.getBytes();
+    bytes += box.getBytes();
+  });
   if (bytes > getStagingBound(end))
     failMalformed("the regions of a transfer at '", convert(step.location()),
                   "' overlap");
@@ -92,70 +107,89 @@ void Collective::start(const AddressMap &addresses, std::byte *scratch) {
   std::byte *send = getBuffer(Source, addresses, scratch);
   if (!messages[Source].directOffset) {
     int64_t offset = 0;
-    forEachBox(
-        Source, [&](size_t, const format::Transfer &transfer, const Box &box) {
-          context.device.copy(box.withDense(Destination, offset),
-                              getTensor(Source, transfer, addresses), send);
-          offset += box.getBytes();
-        });
+    forEachBox(Source, [&](size_t, size_t transfer, const Box &box) {
+      context.device.copy(box.withDense(Destination, offset),
+                          getTensor(Source, transfer, addresses), send);
+      offset += box.getBytes();
+    });
   }
-  request = context.meter.start(
-      *communicator,
-      {.kind = kind,
-       .dtype = convert(step.transfers()->Get(0)->element_type()),
-       .combiner = convert(step.combiner()),
-       .send = send,
-       .sendCounts = messages[Source].counts,
-       .receive = getBuffer(Destination, addresses, scratch),
-       .receiveCounts = messages[Destination].counts,
-       .location = convert(step.location())});
+  Operation operation = {.kind = kind,
+                         .dtype = getDtype(step),
+                         .combiner = convert(step.combiner()),
+                         .send = send,
+                         .sendCounts = messages[Source].counts,
+                         .receive = getBuffer(Destination, addresses, scratch),
+                         .receiveCounts = messages[Destination].counts,
+                         .location = convert(step.location())};
+  if (fp8)
+    fp8->start(operation,
+               step.wire_format() == format::WireFormat::E4M3 ? Fp8Format::E4M3
+                                                              : Fp8Format::E5M2,
+               scratch + codesOffset,
+               {messages[Source].pieces, messages[Destination].pieces});
+  else
+    request = context.meter.start(*communicator, operation);
 
-  if (kind == SHARDRT_PERMUTE) {
-    RankSizes own = sizes->on(context.rank);
-    for (const format::Transfer *transfer : *step.transfers())
-      forEachOverlap(
-          own.getHas(*transfer), own.getWants(*transfer), [&](const Box &box) {
-            context.device.copy(box, getTensor(Source, *transfer, addresses),
-                                getTensor(Destination, *transfer, addresses));
-          });
+  if (!bypassesTransport(context.rank))
+    return;
+  RankSizes own = sizes->on(context.rank);
+  for (size_t i = 0; i < step.transfers()->size(); ++i) {
+    const format::Transfer &transfer = *step.transfers()->Get(i);
+    forEachOverlap(own.getHas(transfer), own.getWants(transfer),
+                   [&](const Box &box) {
+                     context.device.copy(box, getTensor(Source, i, addresses),
+                                         getTensor(Destination, i, addresses));
+                   });
   }
 }
 
+void Collective::relay() {
+  if (fp8)
+    fp8->relay();
+}
+
 void Collective::wait(const AddressMap &addresses, std::byte *scratch) {
-  communicator->wait(request);
+  if (fp8)
+    fp8->wait();
+  else
+    communicator->wait(request);
   if (messages[Destination].directOffset)
     return;
   const std::byte *received = getBuffer(Destination, addresses, scratch);
   int64_t offset = 0;
-  forEachBox(Destination,
-             [&](size_t, const format::Transfer &transfer, const Box &box) {
-               context.device.copy(box.withDense(Source, offset), received,
-                                   getTensor(Destination, transfer, addresses));
-               offset += box.getBytes();
-             });
+  forEachBox(Destination, [&](size_t, size_t transfer, const Box &box) {
+    context.device.copy(box.withDense(Source, offset), received,
+                        getTensor(Destination, transfer, addresses));
+    offset += box.getBytes();
+  });
+}
+
+/// A permute's own share is a plain copy, unless it is to be rounded as fp8.
+bool Collective::bypassesTransport(int peer) const {
+  return kind == SHARDRT_PERMUTE && peer == context.rank && !fp8;
 }
 
 /// Visits the contents of the messages at `end`, in the order that they travel.
 void Collective::forEachBox(
-    End end,
-    FunctionRef<void(size_t, const format::Transfer &, const Box &)> visit)
-    const {
+    End end, FunctionRef<void(size_t, size_t, const Box &)> visit) const {
   const std::vector<int> &peers = messages[end].peers;
   for (size_t message = 0; message < peers.size(); ++message) {
-    // `start` copies a permute's own share, which never meets the transport.
-    if (kind == SHARDRT_PERMUTE && peers[message] == context.rank)
+    if (bypassesTransport(peers[message]))
       continue;
     RankSizes sender = sizes->on(end == Source ? context.rank : peers[message]);
     RankSizes receiver =
         sizes->on(end == Source ? peers[message] : context.rank);
-    for (const format::Transfer *transfer : *step.transfers())
-      forEachOverlap(sender.getHas(*transfer), receiver.getWants(*transfer),
-                     [&](const Box &box) { visit(message, *transfer, box); });
+    for (size_t i = 0; i < step.transfers()->size(); ++i) {
+      const format::Transfer &transfer = *step.transfers()->Get(i);
+      forEachOverlap(sender.getHas(transfer), receiver.getWants(transfer),
+                     [&](const Box &box) { visit(message, i, box); });
+    }
   }
 }
 
-std::byte *Collective::getTensor(End end, const format::Transfer &transfer,
+std::byte *Collective::getTensor(End end, size_t index,
                                  const AddressMap &addresses) const {
+  const format::Transfer &transfer = *step.transfers()->Get(index);
   return addresses.resolve(end == Source ? *transfer.source()
                                          : *transfer.destination(),
                            sizes->on(context.rank));
@@ -164,7 +198,7 @@ std::byte *Collective::getTensor(End end, const format::Transfer &transfer,
 std::byte *Collective::getBuffer(End end, const AddressMap &addresses,
                                  std::byte *scratch) const {
   if (std::optional<int64_t> offset = messages[end].directOffset)
-    return getTensor(end, *step.transfers()->Get(0), addresses) + *offset;
+    return getTensor(end, 0, addresses) + *offset;
   return scratch + messages[end].stagingOffset;
 }
 

@@ -4,6 +4,7 @@
 #define SHARDC_LIB_RUNTIME_COLLECTIVE_H
 
 #include "AddressMap.h"
+#include "Fp8/Fp8Collective.h"
 #include "MemoryLayout.h"
 #include "RankContext.h"
 
@@ -28,6 +29,10 @@ public:
   void start(const AddressMap &addresses, std::byte *scratch);
   void wait(const AddressMap &addresses, std::byte *scratch);
 
+  /// Starts the second transport operation, if there is one. All ranks may call
+  /// this at the same point between `start` and `wait`.
+  void relay();
+
 private:
   /// What this rank sends (at the `Source`), or receives.
   struct Messages {
@@ -35,6 +40,8 @@ private:
     /// this rank stands for them.
     std::vector<int> peers;
     std::vector<int64_t> counts;
+    /// For each message, the bytes of each transfer.
+    std::vector<int64_t> pieces;
     int64_t stagingOffset = 0;
     /// Where in the tensor the messages are, if they need no staging.
     std::optional<int64_t> directOffset;
@@ -43,11 +50,12 @@ private:
   int64_t getStagingBound(End end) const;
   void checkBounds() const;
   void planMessages(End end);
-  void forEachBox(
-      End end,
-      FunctionRef<void(size_t message, const format::Transfer &, const Box &)>
-          visit) const;
-  std::byte *getTensor(End end, const format::Transfer &transfer,
+  bool bypassesTransport(int peer) const;
+  void
+  forEachBox(End end,
+             FunctionRef<void(size_t message, size_t transfer, const Box &)>
+                 visit) const;
+  std::byte *getTensor(End end, size_t transfer,
                        const AddressMap &addresses) const;
   std::byte *getBuffer(End end, const AddressMap &addresses,
                        std::byte *scratch) const;
@@ -57,6 +65,9 @@ private:
   Communicator *communicator;
   /// Indexed by `End`.
   std::array<Messages, 2> messages;
+  /// Present if the messages travel as fp8.
+  std::optional<Fp8Collective> fp8;
+  int64_t codesOffset = 0;
 
   const Sizes *sizes = nullptr;
   shardrt_collective_kind kind = SHARDRT_ALL_REDUCE;

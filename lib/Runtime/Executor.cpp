@@ -40,6 +40,7 @@ Executor::Executor(const format::Program &program,
       collective = std::make_unique<Collective>(*start, context, layout);
     } else if (const auto *wait = step->action_as_CollectiveWait()) {
       collectives[wait->start()]->releaseStaging(layout);
+      placeRelay(wait->start(), collectives.size() - 1);
     } else if (step->action_as_StatusAgreement()) {
       allRanks = &context.getWorld();
     } else if (const auto *call = step->action_as_KernelCall()) {
@@ -50,6 +51,19 @@ Executor::Executor(const format::Program &program,
 
   if (program.failures()->size() > 0)
     allRanks = &context.getWorld();
+}
+
+/// Halfway gives each operation as many steps to hide behind. But it comes
+/// before the next start, so that a CPU issues operations in the order that a
+/// GPU does.
+void Executor::placeRelay(uint32_t start, uint32_t wait) {
+  const format::Step &step = *entry.schedule()->Get(start);
+  if (countOperations(*step.action_as_CollectiveStart()) == 1)
+    return;
+  uint32_t before = start + 1;
+  while (before < (start + wait + 1) / 2 && !collectives[before])
+    ++before;
+  relays[before] = start;
 }
 
 void Executor::start(const shardrt_call &call, const Sizes &sizes,
@@ -120,6 +134,11 @@ void Executor::runSchedule(const Sizes &allSizes, std::byte *scratch,
   if (context.timeline)
     tracer.emplace(program, entry, allSizes, context.meter, *context.timeline);
   for (uint32_t index = 0; index < entry.schedule()->size(); ++index) {
+    if (auto relay = relays.find(index); relay != relays.end()) {
+      collectives[relay->second]->relay();
+      if (tracer)
+        tracer->noteRelay(relay->second);
+    }
     const format::Step &step = *entry.schedule()->Get(index);
     if (const auto *call = step.action_as_KernelCall())
       launch(*call, sizes, status);

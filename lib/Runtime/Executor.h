@@ -33,6 +33,7 @@ private:
     int64_t offset;
   };
 
+  void placeRelay(uint32_t start, uint32_t wait);
   void plan(const Sizes &sizes);
   void bindArguments(const shardrt_call &call, std::byte *scratch);
   void runSchedule(const Sizes &allSizes, std::byte *scratch, int32_t *status);
@@ -51,6 +52,8 @@ private:
   std::vector<Argument> inputs, outputs;
   /// By the index of their step, and null for the other steps.
   std::vector<std::unique_ptr<Collective>> collectives;
+  /// From a step to the collective that is to `relay` before it.
+  std::map<uint32_t, uint32_t> relays;
   uint64_t plannedVersion = 0;
 
   AddressMap addresses;

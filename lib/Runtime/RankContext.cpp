@@ -34,12 +34,14 @@ RankContext::RankContext(const format::Program &program, int rank, bool isAlone,
   for (const format::EntryPoint *entry : *program.entry_points()) {
     size_t numInFlight = 0;
     for (const format::Step *step : *entry->schedule()) {
-      if (step->action_as_CollectiveStart())
-        maxInFlight = std::max(maxInFlight, ++numInFlight);
-      else if (step->action_as_StatusAgreement())
-        maxInFlight = std::max(maxInFlight, numInFlight + 1);
-      else if (step->action_as_CollectiveWait())
-        --numInFlight;
+      if (const auto *start = step->action_as_CollectiveStart())
+        numInFlight += countOperations(*start);
+      else if (const auto *wait = step->action_as_CollectiveWait())
+        numInFlight -= countOperations(*entry->schedule()
+                                            ->Get(wait->start())
+                                            ->action_as_CollectiveStart());
+      bool isAgreement = step->action_as_StatusAgreement();
+      maxInFlight = std::max(maxInFlight, numInFlight + isAgreement);
     }
   }
 }

@@ -16,7 +16,20 @@
 
 namespace shardc::runtime {
 
-/// The transport operation that carries `start`. All ranks find the same one.
+/// What `start` does. An exchange counts as an all-to-all.
+shardrt_collective_kind getKind(const format::CollectiveStart &start);
+
+/// That of the first transfer.
+shardrt_dtype getDtype(const format::CollectiveStart &start);
+
+/// A group of one has nothing to compress.
+bool travelsAsFp8(const format::CollectiveStart &start);
+
+/// The number of transport operations that carry `start`.
+size_t countOperations(const format::CollectiveStart &start);
+
+/// What `start` does at these sizes, at which an exchange may be a permute. All
+/// ranks find the same.
 shardrt_collective_kind classify(const format::CollectiveStart &start,
                                  const Sizes &sizes);
 

@@ -323,6 +323,21 @@ void Verifier::verify(const format::LibraryCall &call) {
     checkIndex(status - 1, program.failures()->size(), "failure");
 }
 
+static void verifyWireFormat(const format::CollectiveStart &start) {
+  checkEnum(start.wire_format(), "wire format");
+  if (start.wire_format() == format::WireFormat::Native)
+    return;
+  format::ElementType type = start.transfers()->Get(0)->element_type();
+  if (type != format::ElementType::F16 && type != format::ElementType::BF16 &&
+      type != format::ElementType::F32)
+    failMalformed("only f16, bf16 and f32 can travel as fp8");
+  for (const format::Transfer *transfer : *start.transfers())
+    if (transfer->element_type() != type)
+      failMalformed("a collective in fp8 mixes element types");
+  if (start.combiner() != format::Combiner::Sum)
+    failMalformed("a collective in fp8 has a combiner other than a sum");
+}
+
 void Verifier::verify(const format::CollectiveStart &start) {
   checkEnum(start.kind(), "collective");
   checkEnum(start.combiner(), "combiner");
@@ -343,6 +358,7 @@ void Verifier::verify(const format::CollectiveStart &start) {
     checkBytes(transfer->max_source_bytes());
     checkBytes(transfer->max_destination_bytes());
   }
+  verifyWireFormat(start);
 }
 
 } // namespace shardc::runtime

@@ -52,6 +52,9 @@ TEST(Allocation, NoneInACallOfAnySize) {
       {{b.at(Space::Arena, 0), b.at(Space::Arena, 0, 256), columns, rows}}));
   b.wait(b.start(CollectiveKind::AllGather, {0},
                  {{b.at(Space::Arena, 0, 256), b.output(0), rows, whole}}));
+  b.wireFormat = format::WireFormat::E4M3;
+  b.wait(b.start(CollectiveKind::AllReduce, {0},
+                 {{b.output(0), b.at(Space::Arena, 0), whole, whole}}));
   format::MatmulT matmul;
   matmul.element_type = ElementType::F32;
   matmul.m = matmul.n = b.getIndex(n);

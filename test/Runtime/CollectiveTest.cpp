@@ -167,6 +167,69 @@ TEST(Collective, BucketsOverlapInFlight) {
   EXPECT_EQ(gathered.values, indices.values);
 }
 
+/// Expects an error within that of two roundings to e4m3, and not none.
+static void expectRounded(const Floats &actual,
+                          const std::vector<float> &expected) {
+  EXPECT_NE(actual.values, expected);
+  for (size_t i = 0; i < expected.size(); ++i)
+    EXPECT_NEAR(actual.values[i], expected[i], expected[i] * 0.13) << i;
+}
+
+TEST(Collective, Fp8BucketsOverlapInFlight) {
+  ProgramBuilder b({3});
+  b.wireFormat = shardc::format::WireFormat::E4M3;
+  Layout large = {{{40}}, {{7}}}, small = {{{5}}};
+  Layout columns = {{{40}}, {{7, {0}}}}, rows = {{{40, {0}}}, {{7}}};
+  for (const Layout &layout : {large, small, columns})
+    b.addInput(layout);
+  for (const Layout &layout : {large, small, small, columns, large, rows})
+    b.addOutput(layout);
+
+  std::vector<uint32_t> starts;
+  auto start = [&](CollectiveKind kind, const std::vector<Move> &moves) {
+    starts.push_back(b.start(kind, {0}, moves));
+  };
+  start(CollectiveKind::AllReduce, {{b.input(0), b.output(0), large, large},
+                                    {b.input(1), b.output(1), small, small}});
+  start(CollectiveKind::ReduceScatter,
+        {{b.input(0), b.output(3), large, columns}});
+  start(CollectiveKind::AllGather, {{b.input(2), b.output(4), columns, large}});
+  start(CollectiveKind::Exchange, {{b.input(2), b.output(5), columns, rows}});
+  b.copy(b.input(1), b.output(2), small);
+  start(CollectiveKind::AllReduce, {{b.output(2), b.output(2), small, small}});
+  for (uint32_t index : starts)
+    b.wait(index);
+
+  Floats x({40, 7}, 1e6), tiny({5}), y({40, 7}, 100);
+  std::vector out(4, Floats({40, 7}, kUnwritten));
+  std::vector sums(2, Floats({5}, kUnwritten));
+  // Three blocks for 280 elements, and one for 5, which take the room of 8.
+  EXPECT_EQ(runMetered(b, {x, tiny, y},
+                       {out[0], sums[0], sums[1], out[1], out[2], out[3]}),
+            "all_to_all 304");
+  for (int i : {0, 1}) {
+    expectRounded(sums[i], tiny.times(3));
+    expectRounded(out[i], x.times(3));
+    expectRounded(out[2 + i], y.values);
+  }
+}
+
+TEST(Collective, Fp8PermuteRoundsItsOwnShareAsTheOthers) {
+  ProgramBuilder b({2});
+  b.wireFormat = shardc::format::WireFormat::E4M3;
+  Layout halves = {{{300, {0}}}}, whole = {{{300}}};
+  b.addInput(halves);
+  b.addOutput(whole);
+  b.addOutput(whole).partial = b.getGroup({0});
+  for (int i : {0, 1})
+    b.wait(b.start(CollectiveKind::Exchange, {0},
+                   {{b.input(0), b.output(i), halves, whole}}));
+  Floats x({300}), oneCopy({300}, kUnwritten), bothCopies({300}, kUnwritten);
+  EXPECT_EQ(runMetered(b, {x}, {oneCopy, bothCopies}), "permute 160");
+  expectRounded(oneCopy, x.values);
+  EXPECT_EQ(bothCopies.values, oneCopy.times(2));
+}
+
 TEST(Collective, ListFollowsTheInputsShapes) {
   ProgramBuilder b({3});
   Value n = b.addSymbol("n", 0, 9);

@@ -223,6 +223,7 @@ uint32_t ProgramBuilder::start(CollectiveKind kind,
   start.kind = kind;
   start.group = getGroup(axes);
   start.combiner = combiner;
+  start.wire_format = wireFormat;
   start.location = "model.py:9:1";
   start.reason = "for a test";
   for (const Move &move : moves) {

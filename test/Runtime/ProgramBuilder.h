@@ -107,6 +107,8 @@ public:
   shardrt::Program load() const;
 
   format::ProgramT program;
+  /// That of the collectives that follow.
+  format::WireFormat wireFormat = format::WireFormat::Native;
 
 private:
   Value add(format::Expression expression);

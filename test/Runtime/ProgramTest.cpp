@@ -80,6 +80,27 @@ TEST(Program, RefusesBadIndices) {
                 [](auto &b, auto &) { b.program.mesh[0]->size = 0; });
 }
 
+TEST(Program, RefusesWhatCannotTravelAsFp8) {
+  auto load = [](int wireFormat, ElementType first, ElementType second,
+                 Combiner combiner = Combiner::Sum) {
+    ProgramBuilder b({2});
+    b.wireFormat = decltype(b.wireFormat)(wireFormat);
+    Layout rows = {{{4, {0}}}};
+    auto from = b.at(Space::Arena, 0), to = b.at(Space::Arena, 0, 256);
+    b.wait(
+        b.start(CollectiveKind::Exchange, {0},
+                {{from, to, rows, rows, first}, {from, to, rows, rows, second}},
+                combiner));
+    b.load();
+  };
+  using enum ElementType;
+  EXPECT_NO_THROW(load(1, F32, F32));
+  EXPECT_ERROR(load(3, F32, F32), "wire format 3");
+  EXPECT_ERROR(load(1, F64, F64), "only f16, bf16 and f32");
+  EXPECT_ERROR(load(2, F16, BF16), "mixes element types");
+  EXPECT_ERROR(load(2, F32, F32, Combiner::Max), "other than a sum");
+}
+
 TEST(Program, DescribesALargeMeshForAnotherProcessor) {
   ProgramBuilder b({64, 8});
   b.program.architecture = "riscv64";

@@ -87,6 +87,34 @@ TEST(Trace, ShowsStepsAndTheCollectivesThatTheyOverlap) {
   }
 }
 
+TEST(Trace, AnFp8AllReduceSumsHalfwayToItsWait) {
+  ProgramBuilder b({2});
+  b.wireFormat = shardc::format::WireFormat::E4M3;
+  Layout whole = {{{256}}};
+  b.addInput(whole);
+  b.addOutput(whole);
+  b.addOutput(whole);
+  uint32_t start = b.start(CollectiveKind::AllReduce, {0},
+                           {{b.input(0), b.output(0), whole, whole}});
+  for (int i = 0; i < 2; ++i)
+    b.copy(b.input(0), b.output(1), whole);
+  b.wait(start);
+  auto instance = shardrt::createInstance(b.load());
+  startTrace(instance);
+  Floats input({256}), sum({256}), copy({256});
+  run(instance, {input}, {sum, copy});
+
+  std::vector<json> spans = takeSpans(instance);
+  std::vector<std::string> names;
+  for (const json &span : spans)
+    names.push_back(span["name"]);
+  ASSERT_THAT(names,
+              ElementsAre("start all_reduce", "copy", "wait all_reduce", "copy",
+                          "wait all_reduce", "all_reduce", "main"));
+  // Two blocks go out, and then the one that this rank has summed.
+  EXPECT_EQ(spans[5]["args"]["bytes"], 3 * 132);
+}
+
 TEST(Trace, KeepsNamesAsText) {
   ProgramBuilder b({2});
   std::string name = "\"}]\\\n\t</script>\u00e9";

@@ -36,6 +36,13 @@ void ScheduleTracer::noteStep(uint32_t index) {
   }
 }
 
+void ScheduleTracer::noteRelay(uint32_t start) {
+  Timeline::Mark begin = std::exchange(last, timeline.mark());
+  auto &[activity, started] = collectives.at(start);
+  *activity.bytes += takeSentBytes();
+  timeline.add({Activity::Wait, activity.name, activity.location}, begin, last);
+}
+
 Activity ScheduleTracer::describeWork(const format::Step &step) const {
   if (const auto *call = step.action_as_KernelCall())
     return {Activity::Kernel, convert(program.kernels()->Get(call->kernel()))};

@@ -19,6 +19,8 @@ public:
 
   /// To be called when the device has been given the step at `index`.
   void noteStep(uint32_t index);
+  /// The same after `Collective::relay`, for the collective of step `start`.
+  void noteRelay(uint32_t start);
 
 private:
   /// A collective that has not been waited for.
