@@ -21,6 +21,7 @@ include_directories(include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 
 include(ShardcCuda)
+include(ShardcJobs)
 if(SHARDC_BUILD_COMPILER)
   include(ShardcCompiler)
 endif()

@@ -241,6 +241,13 @@ typedef struct shardrt_call {
   /// Null is the GPU's legacy default stream. Host tensors wait for no stream,
   /// and must be complete when the call begins.
   void *stream;
+  /// Null, or an element for each input. Where that is not null, it is the
+  /// input's shard for each rank of this process, and the tensor in `inputs`
+  /// has only the whole type, with null `data`. A rank works directly on its
+  /// shard, if that is on its device, and on a GPU aligned to 16 bytes.
+  const shardrt_tensor *const *input_shards;
+  /// The same for the outputs. Shards of a partial value are not combined.
+  const shardrt_tensor *const *output_shards;
 } shardrt_call;
 
 /// Writes the shapes that the outputs of `call` must have to `dims`, one after
@@ -249,6 +256,13 @@ typedef struct shardrt_call {
 SHARDRT_API shardrt_error *
 shardrt_program_infer_shapes(const shardrt_program *, const shardrt_call *call,
                              int64_t *dims, size_t num_dims);
+
+/// Like `shardrt_program_infer_shapes`, for the shards that `rank` has of all
+/// inputs and then all outputs.
+SHARDRT_API shardrt_error *
+shardrt_program_infer_shard_shapes(const shardrt_program *,
+                                   const shardrt_call *call, size_t rank,
+                                   int64_t *dims, size_t num_dims);
 
 //===----------------------------------------------------------------------===//
 // Collectives
@@ -311,33 +325,47 @@ typedef struct shardrt_instance shardrt_instance;
 /// then creates an instance, and makes the same calls on it in the same order,
 /// with the same whole tensors. Each gets the whole outputs.
 ///
-/// A kernel's error is reported by all. After any other error in a call that
-/// has begun, or when a process does not keep up, they need new instances.
+/// The processes meet through one of `all_gather`, `mpi_comm` and `nccl_comm`,
+/// which only creating the instance uses. With none, they meet as the
+/// environment variables of mpirun or torchrun say.
+///
+/// A kernel's error is reported by all. If one refuses a call, or they make
+/// different ones, that is an invalid argument on all. After any other error in
+/// a call they need new instances, and a process that has stalled may yet make
+/// MPI or UCC use that call's tensors.
 typedef struct shardrt_job {
   /// `sizeof(shardrt_job)`.
   size_t struct_size;
+  /// Only with `all_gather`.
   size_t rank;
   size_t num_ranks;
   /// Fills `all` with the `size` bytes at `own` of each rank, in order, as
   /// `MPI_Allgather` does. Returns null, or a message that says why it could
-  /// not. It is called a few times, on the thread that creates the instance.
+  /// not. It is called a few times, on the thread that creates the instance,
+  /// and needs a deadline of its own.
   const char *(*all_gather)(void *context, const void *own, void *all,
                             size_t size);
   void *context;
+  /// The address of an `MPI_Comm` of Open MPI.
+  const void *mpi_comm;
+  /// An `ncclComm_t`, whose GPU the rank then uses.
+  void *nccl_comm;
 } shardrt_job;
 
 typedef struct shardrt_instance_options {
   /// `sizeof(shardrt_instance_options)`.
   size_t struct_size;
-  /// Null means "threads" on CPUs, and "nccl" on several GPUs.
+  /// "threads", "mpi" or "ucc" on CPUs, or "nccl" on GPUs. Null chooses one
+  /// that suits the program and `job`.
   const char *transport;
   /// For a CUDA program, the GPU of each rank in this process. With none, rank
-  /// r uses GPU r.
+  /// r uses GPU r, or in a job the r-th rank of a host does.
   size_t num_devices;
   const int32_t *devices;
-  /// How long to wait for a GPU before failing. 0 means ten minutes.
+  /// How long to wait for a GPU or another process. 0 means ten minutes.
   uint64_t timeout_ms;
-  /// Null means that all ranks are in this process.
+  /// Null means that all ranks are in this process, except that "mpi" and "ucc"
+  /// imply a job from the environment, and so does "nccl" if there is one.
   const shardrt_job *job;
 } shardrt_instance_options;
 
@@ -348,7 +376,17 @@ shardrt_instance_create(const shardrt_program *,
                         const shardrt_instance_options *options,
                         shardrt_instance **instance);
 
+/// In a job, this waits some seconds at most for the other processes.
 SHARDRT_API void shardrt_instance_destroy(shardrt_instance *);
+
+typedef struct shardrt_instance_info {
+  /// The ranks that are in this process: all, or in a job one.
+  size_t first_rank;
+  size_t num_local_ranks;
+} shardrt_instance_info;
+
+SHARDRT_API const shardrt_instance_info *
+shardrt_instance_get_info(const shardrt_instance *);
 
 /// Sets the weights from a safetensors file, an index of several, or the folder
 /// of a Hugging Face checkpoint. It must hold every parameter and buffer, and
@@ -376,6 +414,11 @@ shardrt_instance_get_weight(shardrt_instance *, const char *name,
 /// all later calls fail, and that GPU may still be using the call's tensors.
 SHARDRT_API shardrt_error *shardrt_instance_run(shardrt_instance *,
                                                 const shardrt_call *call);
+
+/// In a job, takes the place of a call that this process will not make, so that
+/// the others' fail with `reason` and all stay in step. Else it does nothing.
+SHARDRT_API shardrt_error *shardrt_instance_refuse_call(shardrt_instance *,
+                                                        const char *reason);
 
 /// Reports how many operations of `kind` one rank has handed to the transport
 /// since the instance was created, and how many bytes it put into them.

@@ -32,9 +32,19 @@ add_library(ShardrtCore STATIC
   Fp8/CpuCodec.cpp
   Fp8/Fp8Collective.cpp
   Instance.cpp
-  Job.cpp
+  Job/Agreement.cpp
+  Job/Bootstrap.cpp
+  Job/Environment.cpp
+  Job/Hub.cpp
+  Job/Job.cpp
+  Job/Launcher.cpp
+  Job/Patience.cpp
+  Job/Socket.cpp
+  Job/TorchStore.cpp
   LibraryCall.cpp
   Matmul.cpp
+  Network/Algorithms.cpp
+  Network/NetworkTransport.cpp
   Program.cpp
   RankContext.cpp
   RankWeights.cpp
@@ -108,10 +118,25 @@ if(SHARDC_CUDA)
   target_sources(ShardrtCore PRIVATE
     NCCL/Backlog.cpp
     NCCL/Connection.cpp
+    NCCL/HostCommunicator.cpp
     NCCL/Library.cpp
     NCCL/NcclCommunicator.cpp
     NCCL/NcclTransport.cpp)
 endif()
+
+if(SHARDC_MPI)
+  target_sources(ShardrtCore PRIVATE MPI/Library.cpp MPI/MpiNetwork.cpp)
+  set_source_files_properties(MPI/Library.cpp MPI/MpiNetwork.cpp
+    PROPERTIES COMPILE_OPTIONS -isystem${MPI_C_HEADER_DIR})
+endif()
+
+if(SHARDC_UCC)
+  target_sources(ShardrtCore PRIVATE UCC/Library.cpp UCC/UccNetwork.cpp)
+  set_source_files_properties(UCC/Library.cpp UCC/UccNetwork.cpp
+    PROPERTIES COMPILE_OPTIONS -isystem${UCC_INCLUDE_DIR})
+endif()
+configure_file(Job/Libraries.h.in
+  ${PROJECT_BINARY_DIR}/include/shardc/Runtime/JobLibraries.h)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 add_library(shardrt SHARED
@@ -120,5 +145,7 @@ add_library(shardrt SHARED
   CApi/Program.cpp)
 target_include_directories(shardrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(shardrt PRIVATE ShardrtCore)
-target_link_options(shardrt PRIVATE LINKER:--version-script=${exports})
+# It may leave a handler for the process's exit, so it cannot be unloaded.
+target_link_options(shardrt
+  PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 set_target_properties(shardrt PROPERTIES SOVERSION 1 LINK_DEPENDS ${exports})

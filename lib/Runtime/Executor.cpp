@@ -49,7 +49,10 @@ Executor::Executor(const format::Program &program,
     }
   }
 
-  if (program.failures()->size() > 0)
+  // A process that has stalled may read memory that a peer has since given up.
+  // It then fails here at the latest, and returns no junk.
+  bool mayReadJunk = context.isAlone && context.device.usesHostMemory();
+  if (program.failures()->size() > 0 || mayReadJunk)
     allRanks = &context.getWorld();
 }
 
@@ -82,8 +85,13 @@ void Executor::start(const shardrt_call &call, const Sizes &sizes,
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     std::byte *part = addresses.getBase(Space::Output, i);
-    outputs[i].part.gather(part, /*spare=*/part, scratch + relayOffset,
-                           getData(call.outputs[i]));
+    const shardrt_tensor *shard = findOwnShard(call.output_shards, i);
+    if (!shard)
+      outputs[i].part.gather(part, /*spare=*/part, scratch + relayOffset,
+                             getData(call.outputs[i]));
+    else if (int64_t bytes = outputs[i].part.getBytes();
+             bytes > 0 && part != shard->data)
+      context.device.copyOut({.runBytes = bytes}, part, getData(*shard));
   }
   if (allRanks)
     allRanks->allReduce(SHARDRT_I32, SHARDRT_MAX, status, status,
@@ -108,21 +116,34 @@ void Executor::plan(const Sizes &sizes) {
   plannedVersion = sizes.getVersion();
 }
 
+const shardrt_tensor *
+Executor::findOwnShard(const shardrt_tensor *const *shards, size_t i) const {
+  return findShard(shards, i, context.isAlone ? 0 : context.rank);
+}
+
 void Executor::bindArguments(const shardrt_call &call, std::byte *scratch) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto &[part, offset] = inputs[i];
-    std::byte *data = part.findIn(getData(call.inputs[i]));
+    const shardrt_tensor *shard = findOwnShard(call.input_shards, i);
+    std::byte *data = shard ? part.findInShard(getData(*shard))
+                            : part.findIn(getData(call.inputs[i]));
     if (!data) {
       data = scratch + offset;
-      part.scatter(getData(call.inputs[i]), data);
+      if (!shard)
+        part.scatter(getData(call.inputs[i]), data);
+      else if (part.getBytes() > 0)
+        context.device.copyIn({.runBytes = part.getBytes()}, getData(*shard),
+                              data);
     }
     addresses.bind(Space::Input, i, data);
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto &[part, offset] = outputs[i];
-    bool writesWhole = part.writesToWhole() && !part.isPartial();
-    std::byte *data =
-        writesWhole ? part.findIn(getData(call.outputs[i])) : nullptr;
+    std::byte *data = nullptr;
+    if (const shardrt_tensor *shard = findOwnShard(call.output_shards, i))
+      data = part.findInShard(getData(*shard));
+    else if (part.writesToWhole() && !part.isPartial())
+      data = part.findIn(getData(call.outputs[i]));
     addresses.bind(Space::Output, i, data ? data : scratch + offset);
   }
 }

@@ -35,6 +35,8 @@ private:
 
   void placeRelay(uint32_t start, uint32_t wait);
   void plan(const Sizes &sizes);
+  const shardrt_tensor *findOwnShard(const shardrt_tensor *const *shards,
+                                     size_t i) const;
   void bindArguments(const shardrt_call &call, std::byte *scratch);
   void runSchedule(const Sizes &allSizes, std::byte *scratch, int32_t *status);
   void launch(const format::KernelCall &call, RankSizes sizes, int32_t *status);
@@ -42,7 +44,7 @@ private:
   const format::Program &program;
   const format::EntryPoint &entry;
   RankContext &context;
-  /// Null if no kernel can fail.
+  /// Null if the ranks need not agree on a status.
   Communicator *allRanks = nullptr;
 
   MemoryLayout layout;

@@ -3,7 +3,6 @@
 #include "Instance.h"
 
 #include "Checkpoint.h"
-#include "Job.h"
 #include "TensorType.h"
 #include "Trace/ChromeTrace.h"
 
@@ -42,10 +41,29 @@ static int64_t findLargestReduction(const format::Program &program) {
   return std::min<__int128>(largest, INT64_MAX);
 }
 
+static std::unique_ptr<DeviceGroup>
+createDevices(const Program &program, LocalRanks local,
+              const shardrt_instance_options &options,
+              const std::optional<Job> &job) {
+  std::span ordinals(options.devices, options.num_devices);
+  if (job && ordinals.empty() &&
+      std::string_view(program.getInfo().target) == "cuda")
+    ordinals = {&job->gpu, 1};
+  std::unique_ptr<DeviceGroup> devices;
+  auto create = [&] {
+    devices = createDevices(program.getSchema(), local, ordinals,
+                            getTimeout(options));
+  };
+  job ? job->bootstrap.doTogether(create) : create();
+  return devices;
+}
+
 Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
                      int rank, bool isAlone, Device &device,
                      Transport &transport)
     : context(program, rank, isAlone, device, transport),
+      agreement(isAlone ? std::make_optional<Agreement>(context, transport)
+                        : std::nullopt),
       weights(program, sizes, context) {
   int64_t scratchBytes = 0;
   for (const format::EntryPoint *entry : *program.entry_points()) {
@@ -58,25 +76,26 @@ Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
 Instance::Instance(const std::shared_ptr<const Program> &program,
                    const shardrt_instance_options &options)
     : Instance(program, options,
-               options.job ? std::optional(joinJob(*options.job, *program))
-                           : std::nullopt) {}
+               joinJob(options, *program, getTimeout(options))) {}
 
 Instance::Instance(const std::shared_ptr<const Program> &program,
                    const shardrt_instance_options &options,
-                   const std::optional<Bootstrap> &bootstrap)
+                   const std::optional<Job> &job)
     : program(program), info(program->getInfo()),
-      local(bootstrap ? LocalRanks{bootstrap->rank, 1}
-                      : LocalRanks{0, program->getNumRanks()}),
+      local(job ? LocalRanks{job->bootstrap.rank, 1}
+                : LocalRanks{0, program->getNumRanks()}),
+      ownInfo{size_t(local.first), size_t(local.count)},
       lifetimeTurn(takeTurnOnGpus()),
-      devices(createDevices(program->getSchema(), local,
-                            {options.devices, options.num_devices},
-                            getTimeout(options))),
+      devices(createDevices(*program, local, options, job)),
       transport(createTransport(
-          options.transport ? options.transport : "",
+          job                 ? job->transport.c_str()
+          : options.transport ? options.transport
+                              : "",
           {.numRanks = program->getNumRanks(),
            .gpus = devices->getGpus(),
            .largestReduction = findLargestReduction(program->getSchema()),
-           .bootstrap = bootstrap})),
+           .bootstrap = job ? std::optional(job->bootstrap) : std::nullopt,
+           .timeout = getTimeout(options)})),
       ranks(local.count), threads(local.count, *transport) {
   for (size_t entry = 0; entry < info.num_entries; ++entry)
     signatures.emplace_back(*program, entry);
@@ -95,6 +114,14 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
       return ranks[other]->weights;
     });
   lifetimeTurn = {};
+}
+
+Instance::~Instance() {
+  lifetimeTurn = takeTurnOnGpus();
+  if (transport->mayUseBuffers())
+    std::ignore = ranks.front().release();
+  else if (ranks.front()->agreement && !fatalFailure)
+    ranks.front()->agreement->leave();
 }
 
 void Instance::loadWeights(const std::string &path) {
@@ -129,29 +156,36 @@ void Instance::setWeight(std::string_view name, const shardrt_tensor &value) {
 }
 
 void Instance::getWeight(std::string_view name, const shardrt_tensor &value) {
-  size_t weight = program->findWeight(name);
-  checkWeight(*info.weights[weight], value);
   auto turn = takeTurn();
-  checkIsSet(weight);
-  admitWeight(weight, value);
+  size_t weight;
+  checkOrRefuse([&] {
+    weight = program->findWeight(name);
+    checkWeight(*info.weights[weight], value);
+    checkIsSet(weight);
+    admitWeight(weight, value);
+  });
+  Agreement::Digest digest("get_weight");
+  digest.add(weight);
+  agreeOn(digest, [&] { return concat("get the weight '", name, "'"); });
   onEachRank(
       [&](int index) { ranks[index]->weights.get(weight, getData(value)); });
 }
 
 void Instance::run(const shardrt_call &call) {
-  size_t entry = program->findEntry(call.entry);
   auto turn = takeTurn();
-  Signature &signature = signatures[entry];
-  signature.bindInputs(call, devices.get());
-  signature.checkBuffers(call);
-  for (size_t weight = 0; weight < info.num_weights; ++weight)
-    checkIsSet(weight);
-  const shardrt_entry_info &expected = *info.entries[entry];
-  devices->admit(
-      {{"input", expected.inputs, {call.inputs, call.num_inputs}},
-       {"output", expected.outputs, {call.outputs, call.num_outputs}}},
-      call.stream);
+  size_t entry;
+  checkOrRefuse([&] {
+    entry = program->findEntry(call.entry);
+    signatures[entry].bindInputs(call, devices.get());
+    signatures[entry].checkBuffers(call, local);
+    for (size_t weight = 0; weight < info.num_weights; ++weight)
+      checkIsSet(weight);
+    admitCall(entry, call);
+  });
+  agreeOnCall(entry, call);
 
+  const Signature &signature = signatures[entry];
+  const shardrt_entry_info &expected = *info.entries[entry];
   int32_t status = 0;
   onEachRank([&](int index) {
     Rank &rank = *ranks[index];
@@ -169,6 +203,11 @@ void Instance::run(const shardrt_call &call) {
   if (uint32_t(status) > failures.size())
     failMalformed("a kernel set the unknown status ", status);
   fail(SHARDRT_ERROR_KERNEL, convert(failures[status - 1]));
+}
+
+void Instance::refuse(std::string_view reason) {
+  auto turn = takeTurn();
+  tellRefusal(reason);
 }
 
 TrafficMeter::Reading Instance::getTraffic(size_t rank,
@@ -256,6 +295,90 @@ void Instance::onEachRank(FunctionRef<void(int)> task) {
       fatalFailure = error.what();
     throw;
   }
+}
+
+void Instance::checkOrRefuse(FunctionRef<void()> check) {
+  try {
+    check();
+  } catch (const std::exception &error) {
+    tellRefusal(error.what());
+    throw;
+  }
+}
+
+void Instance::tellRefusal(std::string_view reason) {
+  std::optional<Agreement> &agreement = ranks.front()->agreement;
+  try {
+    if (agreement)
+      onEachRank([&](int) { agreement->refuse(reason); });
+  } catch (const Error &error) {
+    fail(error.getCode(), error.what(),
+         "; this rank had refused the call: ", reason);
+  }
+}
+
+void Instance::agreeOn(Agreement::Digest digest,
+                       FunctionRef<std::string()> describe) {
+  std::optional<Agreement> &agreement = ranks.front()->agreement;
+  std::optional<Error> verdict;
+  try {
+    if (agreement)
+      onEachRank([&](int) { verdict = agreement->propose(digest, describe); });
+  } catch (const Error &error) {
+    fail(error.getCode(), error.what(), "; this rank was about to ",
+         describe());
+  }
+  if (verdict)
+    throw *verdict;
+}
+
+void Instance::agreeOnCall(size_t entry, const shardrt_call &call) {
+  const Signature &signature = signatures[entry];
+  Agreement::Digest digest("run");
+  digest.add(entry);
+  for (int64_t symbol : signature.getSymbols())
+    digest.add(symbol);
+  // It takes all ranks to make a whole output.
+  size_t numWhole = 0;
+  for (size_t i = 0; i < call.num_outputs; ++i) {
+    if (!findShard(call.output_shards, i, 0)) {
+      digest.add(i);
+      ++numWhole;
+    }
+  }
+  agreeOn(digest, [&] {
+    std::string text =
+        concat("call '", info.entries[entry]->name, "' (", numWhole, " of ",
+               call.num_outputs, " outputs whole", signature.explainSymbols());
+    std::vector<CollectiveForecast> collectives = listCollectives(
+        *program->getSchema().entry_points()->Get(entry), signature.getSizes());
+    if (!collectives.empty())
+      text += concat("; its first collective is the ",
+                     getName(collectives[0].info.kind), " at '",
+                     collectives[0].info.location, "'");
+    return text + ")";
+  });
+}
+
+void Instance::admitCall(size_t entry, const shardrt_call &call) {
+  const shardrt_entry_info &expected = *info.entries[entry];
+  devices->admit(
+      {{"input", expected.inputs, {call.inputs, call.num_inputs}},
+       {"output", expected.outputs, {call.outputs, call.num_outputs}}},
+      call.stream);
+  // One by one, as they may be on different GPUs.
+  auto admitShards = [&](const char *what,
+                         std::span<const shardrt_tensor_info *const> infos,
+                         const shardrt_tensor *const *shards) {
+    for (size_t i = 0; i < infos.size(); ++i)
+      for (int index = 0; index < local.count; ++index)
+        if (const shardrt_tensor *shard = findShard(shards, i, index))
+          devices->admit({{what, &infos[i], {shard, 1}}}, call.stream);
+  };
+  admitShards("a shard of input", {expected.inputs, expected.num_inputs},
+              call.input_shards);
+  admitShards("a shard of output", {expected.outputs, expected.num_outputs},
+              call.output_shards);
 }
 
 void Instance::admitWeight(size_t weight, const shardrt_tensor &value) {

@@ -5,6 +5,8 @@
 
 #include "DeviceGroup.h"
 #include "Executor.h"
+#include "Job/Agreement.h"
+#include "Job/Job.h"
 #include "Signature.h"
 #include "Threads/RankThreads.h"
 
@@ -19,12 +21,16 @@ class Instance {
 public:
   Instance(const std::shared_ptr<const Program> &program,
            const shardrt_instance_options &options);
-  ~Instance() { lifetimeTurn = takeTurnOnGpus(); }
+  ~Instance();
+
+  const shardrt_instance_info &getInfo() const { return ownInfo; }
 
   void loadWeights(const std::string &path);
   void setWeight(std::string_view name, const shardrt_tensor &value);
   void getWeight(std::string_view name, const shardrt_tensor &value);
   void run(const shardrt_call &call);
+  /// In a job, fails the request that the other processes are making.
+  void refuse(std::string_view reason);
   TrafficMeter::Reading getTraffic(size_t rank, shardrt_collective_kind kind);
   void startTrace();
   /// A null `path` throws the trace away.
@@ -39,6 +45,8 @@ private:
          bool isAlone, Device &device, Transport &transport);
 
     RankContext context;
+    /// Only in a job.
+    std::optional<Agreement> agreement;
     RankWeights weights;
     /// One for each entry point. They take turns with `scratch`.
     std::vector<Executor> executors;
@@ -47,19 +55,25 @@ private:
 
   Instance(const std::shared_ptr<const Program> &program,
            const shardrt_instance_options &options,
-           const std::optional<Bootstrap> &bootstrap);
+           const std::optional<Job> &job);
 
   std::unique_lock<std::mutex> takeTurn();
   std::unique_lock<std::mutex> takeTurnEvenIfFailed();
   std::unique_lock<std::recursive_mutex> takeTurnOnGpus() const;
   /// `index` counts the local ranks.
   void onEachRank(FunctionRef<void(int index)> task);
+  void checkOrRefuse(FunctionRef<void()> check);
+  void tellRefusal(std::string_view reason);
+  void agreeOn(Agreement::Digest digest, FunctionRef<std::string()> describe);
+  void agreeOnCall(size_t entry, const shardrt_call &call);
+  void admitCall(size_t entry, const shardrt_call &call);
   void admitWeight(size_t weight, const shardrt_tensor &value);
   void checkIsSet(size_t weight) const;
 
   std::shared_ptr<const Program> program;
   const shardrt_program_info &info;
   LocalRanks local;
+  shardrt_instance_info ownInfo;
   /// Held while the members below are made and destroyed.
   std::unique_lock<std::recursive_mutex> lifetimeTurn;
   std::unique_ptr<DeviceGroup> devices;

@@ -44,7 +44,37 @@ struct Footprint {
   }
   bool isEmpty() const { return begin == end; }
 };
+
+/// The inputs or the outputs of a call.
+struct Side {
+  /// Visits each tensor's shards, with their local rank, or else the whole.
+  void forEachBuffer(const auto &visit) const {
+    for (size_t i = 0; i < wholes.size(); ++i) {
+      if (!findShard(shards, i, 0))
+        visit(i, 0, wholes[i]);
+      else
+        for (int index = 0; index < numLocalRanks; ++index)
+          visit(i, index, shards[i][index]);
+    }
+  }
+  std::string describe(size_t i) const {
+    return runtime::describe(what, *infos[i]);
+  }
+
+  const char *what;
+  std::span<const shardrt_tensor> wholes;
+  const shardrt_tensor *const *shards;
+  const shardrt_tensor_info *const *infos;
+  int numLocalRanks;
+};
 } // namespace
+
+static int64_t getLocalExtent(const format::Dimension &dim, RankSizes sizes) {
+  uint64_t extent = 1;
+  for (const format::FactorRange *factor : *dim.factors())
+    extent *= sizes[factor->extent()];
+  return extent;
+}
 
 static void checkMemory(const char *what, const shardrt_tensor_info &expected,
                         const shardrt_tensor &value) {
@@ -95,29 +125,85 @@ void Signature::bindInputs(const shardrt_call &call,
                call.inputs[i]);
 }
 
-void Signature::checkBuffers(const shardrt_call &call) const {
+void Signature::checkBuffers(const shardrt_call &call, LocalRanks ranks) const {
   checkCount("output", info.num_outputs, call.num_outputs, call.outputs);
   for (size_t i = 0; i < info.num_outputs; ++i) {
     checkStaticType("output", *info.outputs[i], call.outputs[i]);
     checkShape("output", *entry.outputs()->Get(i), *info.outputs[i],
                call.outputs[i]);
-    checkMemory("output", *info.outputs[i], call.outputs[i]);
   }
-  for (size_t i = 0; i < info.num_inputs; ++i)
-    checkMemory("input", *info.inputs[i], call.inputs[i]);
 
-  auto checkDisjoint = [&](const char *what, const shardrt_tensor_info &other,
-                           Footprint footprint, size_t numOutputs) {
-    for (size_t i = 0; i < numOutputs; ++i)
-      if (footprint.overlaps(Footprint(call.outputs[i])))
-        failArgument(describe("output", *info.outputs[i]), " overlaps ",
-                     describe(what, other));
+  Side inputs = {"input",
+                 {call.inputs, call.num_inputs},
+                 call.input_shards,
+                 info.inputs,
+                 ranks.count};
+  Side outputs = {"output",
+                  {call.outputs, call.num_outputs},
+                  call.output_shards,
+                  info.outputs,
+                  ranks.count};
+  for (const Side *side : {&outputs, &inputs}) {
+    const auto &tensors = side == &inputs ? *entry.inputs() : *entry.outputs();
+    side->forEachBuffer([&](size_t i, int index, const shardrt_tensor &buffer) {
+      if (&buffer != &side->wholes[i]) {
+        if (side->wholes[i].data)
+          failArgument(side->describe(i), " has both shards and data");
+        checkShard(side->what, *tensors[i], *side->infos[i],
+                   ranks.first + index, buffer);
+      }
+      checkMemory(side->what, *side->infos[i], buffer);
+    });
+  }
+
+  for (const Side *side : {&inputs, &outputs})
+    side->forEachBuffer([&](size_t i, int, const shardrt_tensor &buffer) {
+      Footprint footprint(buffer);
+      Side earlier = outputs;
+      if (side == &outputs)
+        earlier.wholes = outputs.wholes.first(i + 1);
+      earlier.forEachBuffer([&](size_t j, int, const shardrt_tensor &output) {
+        bool isItself = side == &outputs && i == j && &output == &buffer;
+        if (!isItself && footprint.overlaps(Footprint(output)))
+          failArgument(outputs.describe(j), " overlaps ", side->describe(i));
+      });
+    });
+}
+
+void Signature::checkShard(const char *what, const format::Tensor &tensor,
+                           const shardrt_tensor_info &expected, int rank,
+                           const shardrt_tensor &shard) const {
+  if (shard.num_dims > 0 && !shard.shape)
+    failArgument(describe(what, expected), " has a shard with a null shape");
+  auto getExtent = [&](const format::Dimension *dim) {
+    return getLocalExtent(*dim, sizes.on(rank));
   };
-  for (size_t i = 0; i < info.num_inputs; ++i)
-    checkDisjoint("input", *info.inputs[i], Footprint(call.inputs[i]),
-                  info.num_outputs);
-  for (size_t i = 0; i < info.num_outputs; ++i)
-    checkDisjoint("output", *info.outputs[i], Footprint(call.outputs[i]), i);
+  const auto &dims = *tensor.region()->dims();
+  bool fits = shard.dtype == expected.dtype && shard.num_dims == dims.size();
+  for (uint32_t dim = 0; fits && dim < dims.size(); ++dim)
+    fits = shard.shape[dim] == getExtent(dims[dim]);
+  if (fits)
+    return;
+  std::vector<int64_t> shape;
+  for (const format::Dimension *dim : dims)
+    shape.push_back(getExtent(dim));
+  failType(concat("rank ", rank, "'s shard of ", what).c_str(), expected,
+           formatType(getName(expected.dtype), shape), shard, explainSymbols());
+}
+
+void Signature::getShardShapes(size_t rank, std::span<int64_t> dims) const {
+  if (rank >= size_t(sizes.getNumRanks()))
+    failArgument("there is no rank ", rank, " among ", sizes.getNumRanks());
+  std::vector<int64_t> extents;
+  for (const auto *tensors : {entry.inputs(), entry.outputs()})
+    for (const format::Tensor *tensor : *tensors)
+      for (const format::Dimension *dim : *tensor->region()->dims())
+        extents.push_back(getLocalExtent(*dim, sizes.on(rank)));
+  if (dims.size() != extents.size())
+    failArgument("the inputs and outputs of '", info.name, "' have ",
+                 extents.size(), " dimensions in all, but there is room for ",
+                 dims.size());
+  std::ranges::copy(extents, dims.begin());
 }
 
 void Signature::getOutputShapes(std::span<int64_t> dims) const {

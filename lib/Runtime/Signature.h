@@ -3,6 +3,7 @@
 #ifndef SHARDC_LIB_RUNTIME_SIGNATURE_H
 #define SHARDC_LIB_RUNTIME_SIGNATURE_H
 
+#include "DeviceGroup.h"
 #include "Program.h"
 #include "Sizes.h"
 
@@ -27,13 +28,21 @@ public:
                   const DeviceGroup *devices = nullptr);
 
   /// After `bindInputs`, checks the outputs' types and every tensor's memory.
-  void checkBuffers(const shardrt_call &call) const;
+  void checkBuffers(const shardrt_call &call, LocalRanks ranks) const;
 
   /// After `bindInputs`, writes the outputs' shapes one after another.
   void getOutputShapes(std::span<int64_t> dims) const;
 
+  /// The same for the shards that `rank` has of the inputs and the outputs.
+  void getShardShapes(size_t rank, std::span<int64_t> dims) const;
+
+  std::span<const int64_t> getSymbols() const { return symbols; }
+
   /// At the symbols' upper bounds, until `bindInputs` is called.
   const Sizes &getSizes() const { return sizes; }
+
+  /// As in "; batch is 3 by dimension 0 of 'x'".
+  std::string explainSymbols() const;
 
 private:
   void checkCount(const char *what, size_t expected, size_t count,
@@ -45,7 +54,9 @@ private:
   void checkShape(const char *what, const format::Tensor &tensor,
                   const shardrt_tensor_info &expected,
                   const shardrt_tensor &value) const;
-  std::string explainSymbols() const;
+  void checkShard(const char *what, const format::Tensor &tensor,
+                  const shardrt_tensor_info &expected, int rank,
+                  const shardrt_tensor &shard) const;
 
   const format::Program &program;
   const format::EntryPoint &entry;

@@ -35,6 +35,11 @@ public:
   /// Returns where in `whole` the part already is, or null.
   std::byte *findIn(std::byte *whole) const;
 
+  /// Returns the caller's `shard` if it can be the part, or null.
+  std::byte *findInShard(std::byte *shard) const {
+    return getBytes() > 0 && context.device.canWorkOn(shard) ? shard : nullptr;
+  }
+
   /// Fills `part` from the whole tensor. A partial sum or product leaves the
   /// value to the first member of its group.
   void scatter(const std::byte *whole, std::byte *part) const;

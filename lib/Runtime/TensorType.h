@@ -39,6 +39,13 @@ inline std::span<const int64_t> getShape(const shardrt_tensor &tensor) {
   return {tensor.shape, tensor.num_dims};
 }
 
+/// The shard that the `index`-th rank of this process has of a call's `tensor`,
+/// or null if that is whole.
+inline const shardrt_tensor *findShard(const shardrt_tensor *const *shards,
+                                       size_t tensor, size_t index) {
+  return shards && shards[tensor] ? shards[tensor] + index : nullptr;
+}
+
 /// Whether `shape` is that of `tensor` wherever that depends on no symbol.
 bool hasStaticSizes(const shardrt_tensor_info &tensor,
                     std::span<const int64_t> shape);

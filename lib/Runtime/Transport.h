@@ -8,13 +8,15 @@
 #ifndef SHARDC_LIB_RUNTIME_TRANSPORT_H
 #define SHARDC_LIB_RUNTIME_TRANSPORT_H
 
+#include "Job/Bootstrap.h"
 #include "shardrt/shardrt.h"
 
+#include <chrono>
 #include <cstddef>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace shardc::runtime {
@@ -104,6 +106,7 @@ public:
   /// Joins `rank` to the group `members`, which are in ascending order, for up
   /// to `maxInFlight` operations at a time. All ranks call this together, with
   /// groups of one size that they have not joined yet, so it may wait for them.
+  /// Processes first join the group of all ranks.
   virtual std::unique_ptr<Communicator>
   connect(int rank, std::span<const int> members, size_t maxInFlight) = 0;
 
@@ -118,15 +121,10 @@ public:
   /// Drops the operations in flight, once no rank uses the transport. If the
   /// ranks cannot meet again, as between processes, `check` goes on failing.
   virtual void recover() = 0;
-};
 
-/// How ranks that are processes find each other.
-struct Bootstrap {
-  /// This process's.
-  int rank;
-  /// Gives `all` the `bytes` at `own` of every rank, in order. It is host
-  /// memory. Only `connect` calls this.
-  std::function<void(const void *own, void *all, size_t bytes)> allGather;
+  /// Whether an abort has left a transfer that could not be called back. Its
+  /// buffers must then never be freed.
+  virtual bool mayUseBuffers() const { return false; }
 };
 
 struct TransportOptions {
@@ -139,13 +137,25 @@ struct TransportOptions {
   int64_t largestReduction = INT64_MAX;
   /// Absent if all ranks are in this process.
   std::optional<Bootstrap> bootstrap = {};
+  /// How long a rank on a CPU waits for another process.
+  std::chrono::milliseconds timeout = std::chrono::minutes(10);
 };
 
 /// As in "all_gather", or null if `kind` is not one.
 const char *getName(shardrt_collective_kind kind);
 
+/// As in "ranks 0, 2, 4".
+std::string describeRanks(std::span<const int> ranks);
+
+/// As in "model.py:7: the all_reduce of 16 bytes among ranks 0, 1".
+std::string describeCollective(std::string_view location,
+                               shardrt_collective_kind kind, int64_t bytes,
+                               std::span<const int> members);
+
 /// The transports that this build has.
 std::span<const std::string_view> getTransportNames();
+
+void checkIsInBuild(std::string_view transport);
 
 /// An empty name means "nccl" between GPUs, and "threads" otherwise.
 std::unique_ptr<Transport> createTransport(std::string_view name,

@@ -1,5 +1,5 @@
 # Checks that LIBRARY is fit to embed: it exports exactly the functions of
-# HEADER, needs nothing of LLVM, Python or NVIDIA, and is small.
+# HEADER, needs nothing of LLVM, Python, NVIDIA, MPI or UCC, and is small.
 
 function(capture variable)
   execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output
@@ -20,7 +20,7 @@ if(NOT exported STREQUAL declared)
 endif()
 
 capture(dependencies ldd ${LIBRARY})
-if(dependencies MATCHES "lib(LLVM|MLIR|python|cuda|cublas|cusolver|nccl|nv)")
+if(dependencies MATCHES "lib(LLVM|MLIR|python|cuda|cublas|cusolver|nccl|nv|mpi|uc[cpst])")
   message(SEND_ERROR "links ${CMAKE_MATCH_0}")
 endif()
 

@@ -93,8 +93,8 @@ TEST_F(ShardRunTest, WritesNothingAfterAnError) {
     return runTool(std::string("m.shard --outputs out ") + arguments, 1);
   };
   EXPECT_THAT(runBadly(""), HasSubstr("--inputs is missing"));
-  EXPECT_THAT(runBadly("--inputs in --transport=mpi"),
-              HasSubstr("'mpi' is not in this build"));
+  EXPECT_THAT(runBadly("--inputs in --transport=smoke"),
+              HasSubstr("there is no transport 'smoke'"));
   EXPECT_THAT(runBadly("--inputs m.safetensors"),
               HasSubstr("input 'arg0' (model.py:7:3) must be f32[5], but is "
                         "missing from 'm.safetensors', which has 'w'"));

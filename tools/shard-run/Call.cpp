@@ -3,7 +3,6 @@
 #include "Call.h"
 
 #include "Error.h"
-#include "Rendezvous.h"
 #include "TensorType.h"
 
 #include <algorithm>
@@ -64,18 +63,6 @@ static shardrt::Instance createInstance(const shardrt::Program &program,
   chosen.num_devices = options.devices.size();
   chosen.devices = options.devices.data();
   chosen.timeout_ms = std::chrono::milliseconds(options.timeout).count();
-  if (!options.rendezvous)
-    return shardrt::createInstance(program, chosen);
-
-  JobPlace place = JobPlace::fromEnvironment();
-  Rendezvous rendezvous(*options.rendezvous, place, options.timeout);
-  shardrt_job job = rendezvous.getJob();
-  chosen.job = &job;
-  std::string_view target = shardrt_program_get_info(program.get())->target;
-  if (options.devices.empty() && target == "cuda") {
-    chosen.num_devices = 1;
-    chosen.devices = &place.localRank;
-  }
   return shardrt::createInstance(program, chosen);
 }
 

@@ -108,8 +108,11 @@ static void compareAll(std::span<const NamedTensor> actual,
 
 void shardc::run::checkAgainstOneRank(std::span<const NamedTensor> outputs,
                                       const Options &options) {
-  Call sharded = loadTraced(options, "--trace=sharded");
-  Options oneRank = options;
+  // Each process of a job checks by itself.
+  Options inProcess = options;
+  inProcess.transport.reset();
+  Call sharded = loadTraced(inProcess, "--trace=sharded");
+  Options oneRank = inProcess;
   oneRank.devices.resize(std::min<size_t>(options.devices.size(), 1));
   Call single = loadTraced(oneRank, "--trace=one-rank");
   std::vector<NamedTensor> actual = sharded.run(), expected = single.run();

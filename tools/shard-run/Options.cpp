@@ -19,10 +19,10 @@ library.
   --outputs FILE       where to write the outputs
   --weights FILE       default: PROGRAM.safetensors
   --entry NAME         default: main, or else the only entry point
-  --transport NAME     default: threads on CPUs, and nccl on several GPUs
+  --transport NAME     threads, mpi, ucc or nccl; default: all ranks in this
+                       process. Under mpirun or torchrun, the last three make
+                       the process one rank.
   --devices LIST       the GPU of each rank, as in 2,3; default: 0,1,...
-  --rendezvous FOLDER  be one rank, by RANK, WORLD_SIZE and LOCAL_RANK, and meet
-                       the other processes in this folder
   --timeout SECONDS    how long to wait for a GPU or a process; default: 600
   --print-collectives  list what the call sends; without --outputs, run nothing
   --check              compare with one rank, and name the first op that differs
@@ -66,8 +66,6 @@ findSetter(Options &options, const std::string &flag) {
     return assignTo(options.entry);
   if (flag == "--transport")
     return assignTo(options.transport);
-  if (flag == "--rendezvous")
-    return assignTo(options.rendezvous);
   if (flag == "--timeout")
     return
         [&](const std::string &text) { options.timeout = parseTimeout(text); };
@@ -126,8 +124,6 @@ Options parseOptions(std::span<char *const> arguments) {
     throw std::invalid_argument("no program is given");
   if (!options.outputs && !options.printCollectives && !options.check)
     throw std::invalid_argument("--outputs is missing");
-  if (options.check && options.rendezvous)
-    throw std::invalid_argument("--check needs all ranks in one process");
   return options;
 }
 

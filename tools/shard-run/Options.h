@@ -15,7 +15,6 @@ namespace shardc::run {
 struct Options {
   std::string program;
   std::optional<std::string> inputs, outputs, weights, entry, transport;
-  std::optional<std::string> rendezvous;
   std::vector<int32_t> devices;
   std::chrono::seconds timeout = std::chrono::minutes(10);
   bool printCollectives = false;

@@ -14,7 +14,7 @@ shardrt_error *shardrt_instance_create(const shardrt_program *handle,
     if (chosen.num_devices > 0)
       require(chosen.devices, "devices");
     if (chosen.job)
-      require(readVersioned(chosen.job, "job").all_gather, "all_gather");
+      readVersioned(chosen.job, "job");
     return new shardrt_instance(require(handle, "program")->program, chosen);
   });
 }
@@ -23,6 +23,11 @@ void shardrt_instance_destroy(shardrt_instance *instance) {
   // A forked process would wait for ever for threads that it does not have.
   if (instance && !instance->isForked())
     delete instance;
+}
+
+const shardrt_instance_info *
+shardrt_instance_get_info(const shardrt_instance *instance) {
+  return &instance->getInfo();
 }
 
 shardrt_error *shardrt_instance_load_weights(shardrt_instance *instance,
@@ -54,6 +59,13 @@ shardrt_error *shardrt_instance_run(shardrt_instance *instance,
                                     const shardrt_call *call) {
   return guard(
       [&] { require(instance, "instance")->run(readVersioned(call, "call")); });
+}
+
+shardrt_error *shardrt_instance_refuse_call(shardrt_instance *instance,
+                                            const char *reason) {
+  return guard([&] {
+    require(instance, "instance")->refuse(require(reason, "reason"));
+  });
 }
 
 shardrt_error *shardrt_instance_get_traffic(shardrt_instance *instance,

@@ -57,6 +57,20 @@ shardrt_error *shardrt_program_infer_shapes(const shardrt_program *handle,
   });
 }
 
+shardrt_error *shardrt_program_infer_shard_shapes(const shardrt_program *handle,
+                                                  const shardrt_call *call,
+                                                  size_t rank, int64_t *dims,
+                                                  size_t numDims) {
+  return guard([&] {
+    const Program &program = *require(handle, "program")->program;
+    Signature signature(program,
+                        program.findEntry(readVersioned(call, "call").entry));
+    signature.bindInputs(*call);
+    signature.getShardShapes(rank,
+                             {numDims ? require(dims, "dims") : dims, numDims});
+  });
+}
+
 const char *shardrt_collective_kind_name(shardrt_collective_kind kind) {
   return getName(kind);
 }

@@ -17,18 +17,10 @@ CollectiveName::CollectiveName(const Operation &operation,
       location(operation.location), connection(&connection) {}
 
 void CollectiveName::blame(const Error &error) const {
-  fail(error.getCode(), location, location.empty() ? "" : ": ", "the ",
-       getName(kind), " of ", bytes, " bytes among ",
-       describeRanks(connection->members), orLater ? ", or a later one," : "",
-       " failed on rank ", connection->members[connection->self], ": ",
-       error.what());
-}
-
-std::string describeRanks(std::span<const int> ranks) {
-  std::string text;
-  for (int rank : ranks)
-    text += concat(text.empty() ? "ranks " : ", ", rank);
-  return text;
+  fail(error.getCode(),
+       describeCollective(location, kind, bytes, connection->members),
+       orLater ? ", or a later one," : "", " failed on rank ",
+       connection->members[connection->self], ": ", error.what());
 }
 
 Backlog::Backlog(const Gpu &gpu) : gpu(gpu) {

@@ -26,9 +26,6 @@ struct CollectiveName {
   bool orLater = false;
 };
 
-/// As in "ranks 0, 2, 4".
-std::string describeRanks(std::span<const int> ranks);
-
 /// The host runs ahead of the GPU, so by the time that a wait takes too long,
 /// only this knows which collective is stuck. Thread-safe.
 class Backlog {

@@ -8,12 +8,14 @@
 
 #include "NCCL/NcclTransport.h"
 
+#include "NCCL/HostGather.h"
 #include "NCCL/NcclCommunicator.h"
 
 #include <condition_variable>
 #include <future>
 #include <map>
 #include <thread>
+#include <utility>
 
 using namespace std::chrono_literals;
 
@@ -50,6 +52,7 @@ private:
 
   void open(Rank &rank, Connection &connection);
   Invitation invite(const Connection &connection);
+  void gatherAmongProcesses(const void *own, void *all, size_t bytes);
   bool canReconnect();
   void onEachRank(FunctionRef<void(Rank &)> task);
   void inspect(void (Backlog::*checkBacklog)());
@@ -57,6 +60,8 @@ private:
   void watch(std::stop_token stop);
 
   int numRanks;
+  bool isInJob;
+  /// Until the first group is connected.
   std::optional<Bootstrap> bootstrap;
   Alarm alarm;
   /// Those of this process.
@@ -83,7 +88,8 @@ createNcclTransport(const TransportOptions &options) {
 }
 
 NcclTransport::NcclTransport(const TransportOptions &options)
-    : numRanks(options.numRanks), bootstrap(options.bootstrap) {
+    : numRanks(options.numRanks), isInJob(options.bootstrap),
+      bootstrap(options.bootstrap) {
   for (Gpu *gpu : options.gpus)
     ranks.emplace_back(*gpu,
                        chooseScratchBytes(numRanks, options.largestReduction));
@@ -111,7 +117,7 @@ std::unique_ptr<Communicator>
 NcclTransport::connect(int number, std::span<const int> members,
                        size_t maxInFlight) {
   getNccl();
-  Rank &rank = ranks[bootstrap ? 0 : number];
+  Rank &rank = ranks[isInJob ? 0 : number];
   std::unique_lock lock(connectionsMutex);
   Connection &connection =
       rank.connections.emplace_back(rank.gpu, alarm, number, members);
@@ -135,7 +141,7 @@ void NcclTransport::open(Rank &rank, Connection &connection) {
 
 Invitation NcclTransport::invite(const Connection &connection) {
   ncclUniqueId id = {};
-  if (!bootstrap) {
+  if (!isInJob) {
     std::lock_guard lock(invitationsMutex);
     if (invitations.contains(connection.members))
       return invitations[connection.members];
@@ -146,8 +152,27 @@ Invitation NcclTransport::invite(const Connection &connection) {
   if (connection.self == 0)
     checkNccl(getNccl().getUniqueId(&id));
   std::vector<ncclUniqueId> all(numRanks);
-  bootstrap->allGather(&id, all.data(), sizeof(id));
+  gatherAmongProcesses(&id, all.data(), sizeof(id));
   return {all[connection.members.front()], nullptr};
+}
+
+void NcclTransport::gatherAmongProcesses(const void *own, void *all,
+                                         size_t bytes) {
+  if (bootstrap)
+    return std::exchange(bootstrap, std::nullopt)->allGather(own, all, bytes);
+  Rank &rank = ranks.front();
+  auto world = createNcclCommunicator(rank, rank.connections.front(),
+                                      /*maxInFlight=*/1);
+  std::vector<int64_t> counts(numRanks, bytes);
+  auto gather = [&](const std::byte *send, std::byte *receive) {
+    world->wait(world->start({.kind = SHARDRT_ALL_GATHER,
+                              .send = send,
+                              .sendCounts = std::span(counts).first(1),
+                              .receive = receive,
+                              .receiveCounts = counts}));
+  };
+  gatherThroughGpu(rank.gpu, numRanks, own, all, bytes, gather);
+  check();
 }
 
 /// Steps that involve peers may block, so ranks take them side by side.
@@ -233,7 +258,7 @@ void NcclTransport::recover() {
 
 bool NcclTransport::canReconnect() {
   // Other processes could only be asked through what has just been aborted.
-  if (bootstrap)
+  if (isInJob)
     return false;
   return std::ranges::all_of(ranks, [&](Rank &rank) {
     return rank.connections.size() == ranks.front().connections.size() &&

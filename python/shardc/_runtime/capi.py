@@ -100,6 +100,8 @@ class Call(Structure):
         ("num_outputs", c_size_t),
         ("outputs", POINTER(Tensor)),
         ("stream", c_void_p),
+        ("input_shards", POINTER(POINTER(Tensor))),
+        ("output_shards", POINTER(POINTER(Tensor))),
     )
 
 

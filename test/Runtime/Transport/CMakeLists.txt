@@ -1,7 +1,7 @@
 add_library(TransportTestSupport STATIC Ranks.cpp)
 target_include_directories(TransportTestSupport PUBLIC ..)
 target_link_libraries(TransportTestSupport
-  PUBLIC ShardrtCore GTest::gmock GTest::gtest_main PRIVATE ShardRunRendezvous)
+  PUBLIC ShardrtCore GTest::gmock GTest::gtest_main)
 
 # This links no stand-in, so the self-test can take it to a GPU.
 add_executable(TransportTests
@@ -17,9 +17,6 @@ if(SHARDC_CUDA)
   add_dependencies(TransportTests StandIns)
 
   add_executable(NcclOnStandInTests JobTest.cpp NcclOnStandInTest.cpp)
-  add_dependencies(NcclOnStandInTests shard-run)
-  set_source_files_properties(JobTest.cpp
-    PROPERTIES COMPILE_DEFINITIONS SHARD_RUN="$<TARGET_FILE:shard-run>")
   target_link_libraries(NcclOnStandInTests
     PRIVATE RuntimeTestSupport TransportTestSupport NcclStandIn DriverStandIn)
   gtest_discover_tests(NcclOnStandInTests

@@ -10,6 +10,8 @@
 #include <algorithm>
 #include <random>
 
+#include <sys/mman.h>
+
 using namespace shardc::runtime;
 using namespace shardc::test;
 
@@ -322,6 +324,63 @@ TEST_P(Conformance, BroadcastMayLeaveTheRootsBufferAlone) {
                                       .receiveCounts = {&bytes, 1},
                                       .root = size - 1}));
     EXPECT_EQ(rank.get<int16_t>(receive, 3), sent);
+  });
+}
+
+TEST_P(Conformance, ReductionsOfMegabytesMayBeInFlightTogether) {
+  if (transport == "nccl")
+    GTEST_SKIP() << "the tests have too little memory on a GPU";
+  // The pieces take one, two and three steps, and the last ones none.
+  Counts counts(size);
+  for (int member = 0; member < std::min(size, 3); ++member)
+    counts[member] = 4 * (250'001 * (member + 1));
+  int64_t bytes = std::reduce(counts.begin(), counts.end());
+  run([&](Rank &rank) {
+    HostTensor<int32_t> all({bytes / 4}), part({bytes / 4});
+    std::vector<int32_t> expected = all.times(size);
+    std::vector<int32_t> piece(counts[rank.number] / 4);
+    auto *data = reinterpret_cast<std::byte *>(all.values.data());
+    Communicator::Request requests[] = {
+        rank.world.start({SHARDRT_ALL_REDUCE,
+                          SHARDRT_I32,
+                          SHARDRT_SUM,
+                          data,
+                          {&bytes, 1},
+                          data,
+                          {&bytes, 1}}),
+        rank.world.start({SHARDRT_REDUCE_SCATTER,
+                          SHARDRT_I32,
+                          SHARDRT_SUM,
+                          reinterpret_cast<std::byte *>(part.values.data()),
+                          counts,
+                          reinterpret_cast<std::byte *>(piece.data()),
+                          {&counts[rank.number], 1}})};
+    rank.world.wait(requests[1]);
+    rank.world.wait(requests[0]);
+    EXPECT_TRUE(all.values == expected);
+    int64_t first = std::reduce(&counts[0], &counts[rank.number]) / 4;
+    EXPECT_TRUE(
+        std::equal(piece.begin(), piece.end(), expected.data() + first));
+  });
+}
+
+TEST_P(Conformance, AMessageMayPassTwoGibibytes) {
+  if (transport == "nccl" || size != 2)
+    GTEST_SKIP() << "once on the host is enough";
+  constexpr int64_t kBytes = (int64_t(1) << 31) + 4097, kStride = 100'000'007;
+  run([&](Rank &rank) {
+    // Pages that are only read take no memory.
+    void *memory = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    ASSERT_NE(memory, MAP_FAILED);
+    madvise(memory, kBytes, rank.number == 0 ? MADV_NORMAL : MADV_HUGEPAGE);
+    auto *data = static_cast<std::byte *>(memory);
+    for (int64_t at = kBytes - 1; at >= 0 && rank.number == 0; at -= kStride)
+      data[at] = std::byte(1 + at / kStride);
+    rank.world.broadcast(0, data, kBytes, rank.number == 0);
+    for (int64_t at = kBytes - 1; at >= 0; at -= kStride)
+      EXPECT_EQ(data[at], std::byte(1 + at / kStride));
+    munmap(memory, kBytes);
   });
 }
 

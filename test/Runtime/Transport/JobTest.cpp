@@ -1,15 +1,14 @@
-//===- JobTest.cpp - A process for each rank ------------------------------===//
+//===- JobTest.cpp - Jobs whose processes are threads ---------------------===//
 
+#include "CUDA/Gpu.h"
 #include "Error.h"
 #include "Fixtures.h"
+#include "NCCL/Library.h"
 #include "ProgramBuilder.h"
-#include "Safetensors.h"
 
 #include <barrier>
 #include <cstring>
 #include <future>
-
-#include <sys/wait.h>
 
 using namespace shardc::runtime;
 using namespace shardc::test;
@@ -31,10 +30,6 @@ static ProgramBuilder buildTransposer(int numRows) {
                  {{b.input(0), b.output(0), rows, columns}}));
   return b;
 }
-
-//===----------------------------------------------------------------------===//
-// The C API, with threads for processes
-//===----------------------------------------------------------------------===//
 
 namespace {
 class Meeting {
@@ -140,6 +135,36 @@ TEST(Job, AllProcessesNoticeOneWithAnotherProgram) {
   EXPECT_THAT(Meeting(4).run(task), Each(HasSubstr("loaded another program")));
 }
 
+TEST(Job, MayMeetThroughTheHostsNcclCommunicator) {
+  shardrt::Program program = buildTransposer(1).load();
+  const Nccl &nccl = getNccl();
+  ncclUniqueId id;
+  checkNccl(nccl.getUniqueId(&id));
+  auto task = [&](shardrt_job place) {
+    // The instance must follow the communicator to this GPU.
+    Gpu gpu(3 - place.rank, std::chrono::seconds(60));
+    Gpu::Scope scope(gpu);
+    ncclComm_t communicator;
+    checkNccl(
+        nccl.commInitRankConfig(&communicator, 2, id, place.rank, nullptr));
+    shardrt::Instance instance = join(
+        program, {.struct_size = sizeof(place), .nccl_comm = communicator});
+    checkNccl(nccl.commDestroy(communicator));
+    EXPECT_EQ(shardrt_instance_get_info(instance.get())->first_rank,
+              place.rank);
+
+    Floats input({3, 5}), output({3, 5}, kUnwritten);
+    run(instance, {input}, {output});
+    EXPECT_EQ(output.values, input.values);
+    DeviceMemory memory = gpu.allocate(sizeof(float) * 15);
+    gpu.synchronize();
+    shardrt_tensor onGpu = output;
+    onGpu.data = memory.get();
+    run(instance, {input}, {onGpu});
+  };
+  EXPECT_THAT(Meeting(2).run(task), Each(""));
+}
+
 TEST(Job, AllProcessesNoticeARepeatedRank) {
   shardrt::Program program = buildTransposer(1).load();
   auto task = [&](shardrt_job job) {
@@ -147,12 +172,15 @@ TEST(Job, AllProcessesNoticeARepeatedRank) {
     join(program, job);
   };
   EXPECT_THAT(Meeting(2).run(task),
-              Each(HasSubstr("has rank 0 in the place of rank 1")));
+              Each(HasSubstr("rank 0 is in the place of rank 1")));
 }
 
 TEST(Job, NeedsATransportBetweenProcesses) {
   shardrt::Program program = ProgramBuilder({2}).load();
-  EXPECT_THAT(Meeting(2).run([&](shardrt_job job) { join(program, job); }),
+  auto task = [&](shardrt_job job) {
+    shardrt::createInstance(program, {.transport = "threads", .job = &job});
+  };
+  EXPECT_THAT(Meeting(2).run(task),
               Each(HasSubstr("'threads' cannot connect processes")));
 }
 
@@ -163,97 +191,9 @@ TEST(Job, IsCheckedBeforeItIsJoined) {
   EXPECT_ERROR(join(program, {0, 0, 2, refuse}), "struct_size of 'job'");
   EXPECT_ERROR(join(program, {kSize, 0, 2}), "'all_gather' is null");
   EXPECT_ERROR(join(program, {kSize, 2, 2, refuse}), "no rank 2 among 2");
-  EXPECT_ERROR(join(program, {kSize, 0, 3, refuse}), "but the job has 3");
-  EXPECT_ERROR(join(program, {kSize, 0, 2, refuse}), "processes: no way");
-}
-
-//===----------------------------------------------------------------------===//
-// shard-run
-//===----------------------------------------------------------------------===//
-
-namespace {
-class ShardRunJob : public testing::Test {
-protected:
-  ShardRunJob() {
-    files.write("m.shard", buildTransposer(2).seal());
-    writeSafetensors(files / "in", std::vector<NamedTensor>{{"arg0", input}});
-  }
-
-  /// Returns what the tool printed.
-  std::string runTool(const std::string &environment, const std::string &name,
-                      const std::string &flags, int exitCode) {
-    std::string command = concat(
-        "cd '", files / "", "' && env -u RANK -u WORLD_SIZE -u LOCAL_RANK ",
-        environment, " '" SHARD_RUN "' m.shard --inputs in --outputs ", name,
-        " --transport=nccl --rendezvous '", meeting / "", "' ", flags, " >",
-        name, ".log 2>&1");
-    int status = std::system(command.c_str());
-    std::string log = readFile(files / (name + ".log"));
-    EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == exitCode) << log;
-    return log;
-  }
-
-  template <typename GetEnvironment>
-  std::vector<std::string> runJob(GetEnvironment getEnvironment, int exitCode) {
-    std::vector<std::future<std::string>> results;
-    for (int rank = 0; rank < 4; ++rank)
-      results.push_back(std::async(std::launch::async, [=, this] {
-        return runTool(
-            concat("WORLD_SIZE=4 RANK=", rank, " ", getEnvironment(rank)),
-            concat("out", rank), "--timeout 60", exitCode);
-      }));
-    std::vector<std::string> logs;
-    for (std::future<std::string> &result : results)
-      logs.push_back(result.get());
-    return logs;
-  }
-
-  void expectOutputsAndAnEmptyFolder() {
-    for (int rank = 0; rank < 4; ++rank) {
-      SafetensorsReader file(files / concat("out", rank));
-      std::vector<float> values(15);
-      file.read(*file.find("result0"), 0,
-                std::as_writable_bytes(std::span(values)));
-      EXPECT_EQ(values, input.values);
-    }
-    EXPECT_EQ(meeting.countFiles(), 0);
-  }
-
-  Floats input{{3, 5}};
-  TemporaryDirectory files, meeting;
-};
-} // namespace
-
-TEST_F(ShardRunJob, TakesItsGpuFromTheLocalRank) {
-  runJob([](int rank) { return concat("LOCAL_RANK=", 3 - rank); }, 0);
-  expectOutputsAndAnEmptyFolder();
-}
-
-TEST_F(ShardRunJob, SharesAGpuOnlyUnderDistinctHostIds) {
-  EXPECT_THAT(runJob([](int) { return "LOCAL_RANK=0"; }, 1),
-              Each(HasSubstr("are on the same GPU")));
-  runJob([](int rank) { return concat("LOCAL_RANK=0 NCCL_HOSTID=", rank); }, 0);
-  expectOutputsAndAnEmptyFolder();
-}
-
-TEST_F(ShardRunJob, GivesUpOnAProcessThatDoesNotCome) {
-  EXPECT_THAT(
-      runTool("WORLD_SIZE=4 RANK=0 LOCAL_RANK=0", "out", "--timeout=1", 1),
-      HasSubstr("rank 1 did not come to"));
-  EXPECT_EQ(meeting.countFiles(), 0);
-}
-
-TEST_F(ShardRunJob, ExplainsABadSetUp) {
-  std::string good = "WORLD_SIZE=4 RANK=0 LOCAL_RANK=0";
-  auto runBadly = [&](const std::string &environment) {
-    return runTool(environment, "out", "", 1);
-  };
-  EXPECT_THAT(runBadly(""), HasSubstr("needs RANK in the environment"));
-  EXPECT_THAT(runBadly(good + " RANK=1x"), HasSubstr("but is '1x'"));
-  EXPECT_THAT(runBadly(good + " RANK=4"), HasSubstr("WORLD_SIZE is only 4"));
-  EXPECT_THAT(runBadly(good + " WORLD_SIZE=2"), HasSubstr("the job has 2"));
-  EXPECT_THAT(runTool(good, "out", "--timeout=0", 2), HasSubstr("seconds"));
-  EXPECT_THAT(runTool(good, "out", "--check", 2), HasSubstr("in one process"));
-  meeting.write("round-1-from-0-to-2", std::string("stale"));
-  EXPECT_THAT(runBadly(good), HasSubstr("is left from another job"));
+  EXPECT_ERROR(join(program, {kSize, 0, 2, refuse, nullptr, &program}),
+               "only one of");
+  EXPECT_THAT(Meeting(3).run([&](shardrt_job job) { join(program, job); }),
+              Each(HasSubstr("but the job has 3")));
+  EXPECT_ERROR(join(program, {kSize, 0, 2, refuse}), "job failed: no way");
 }

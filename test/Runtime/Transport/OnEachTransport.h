@@ -25,15 +25,13 @@ protected:
 
 inline auto listConfigurations() {
   std::vector<std::tuple<std::string_view, int>> configurations;
-  if (int size = Ranks::countProcesses()) {
-    for (std::string_view transport : runtime::getTransportNames())
-      if (transport != "threads")
+  for (std::string_view transport : runtime::getTransportNames()) {
+    if (transport == Ranks::getJobTransport())
+      return decltype(configurations){{transport, Ranks::countProcesses()}};
+    if (transport == "threads" || transport == "nccl")
+      for (int size : {1, 2, 3, 4})
         configurations.emplace_back(transport, size);
-    return configurations;
   }
-  for (std::string_view transport : runtime::getTransportNames())
-    for (int size : {1, 2, 3, 4})
-      configurations.emplace_back(transport, size);
   configurations.emplace_back("threads", 17);
   return configurations;
 }

@@ -3,7 +3,8 @@
 #include "Ranks.h"
 
 #include "Error.h"
-#include "Rendezvous.h"
+#include "Job/Environment.h"
+#include "Job/Launcher.h"
 
 #ifdef SHARDRT_CUDA
 #include "CUDA/Gpu.h"
@@ -13,8 +14,6 @@
 #include <numeric>
 
 using namespace shardc::runtime;
-using shardc::run::JobPlace;
-using shardc::run::Rendezvous;
 
 namespace shardc::test {
 
@@ -71,16 +70,15 @@ std::byte *Memory::take(size_t bytes, size_t alignment) {
   return arena.get() + offset;
 }
 
-static const char *getFolder() { return std::getenv("SHARDC_TEST_RENDEZVOUS"); }
-
-static Bootstrap meetOtherProcesses() {
-  static JobPlace place = JobPlace::fromEnvironment();
-  static Rendezvous rendezvous(getFolder(), place, Ranks::Settings().timeout);
-  return {place.rank, std::bind_front(&Rendezvous::allGather, &rendezvous)};
+std::string Ranks::getJobTransport() {
+  return readVariable("SHARDC_TEST_JOB").value_or("");
 }
 
 int Ranks::countProcesses() {
-  return getFolder() ? JobPlace::fromEnvironment().numRanks : 0;
+  if (getJobTransport().empty())
+    return 0;
+  return readNumber("WORLD_SIZE")
+      .value_or(readNumber("OMPI_COMM_WORLD_SIZE").value_or(0));
 }
 
 std::string Ranks::findObstacle(std::string_view transport, int size) {
@@ -94,9 +92,11 @@ std::string Ranks::findObstacle(std::string_view transport, int size) {
 
 Ranks::Ranks(std::string_view name, int size, Settings settings) {
   TransportOptions options = {.numRanks = size,
-                              .largestReduction = settings.largestReduction};
+                              .largestReduction = settings.largestReduction,
+                              .timeout = settings.timeout};
   if (countProcesses() > 0 && name != "threads") {
-    options.bootstrap = meetOtherProcesses();
+    options.bootstrap = meetByLauncher(name, settings.timeout);
+    options.bootstrap->isOnOneHost = true;
     firstRank = options.bootstrap->rank;
   }
   int numLocal = options.bootstrap ? 1 : size;
@@ -106,7 +106,7 @@ Ranks::Ranks(std::string_view name, int size, Settings settings) {
 #ifdef SHARDRT_CUDA
     if (name == "nccl") {
       gpus.push_back(std::make_shared<Gpu>(
-          options.bootstrap ? JobPlace::fromEnvironment().localRank : index,
+          options.bootstrap ? options.bootstrap->gpu.value_or(0) : index,
           settings.timeout));
       pointers.push_back(gpus.back().get());
       memories.push_back(std::make_unique<GpuMemory>(*gpus.back()));

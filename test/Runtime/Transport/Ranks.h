@@ -64,14 +64,17 @@ struct Rank {
   runtime::Gpu *gpu;
 };
 
-/// All ranks are threads of this process, unless SHARDC_TEST_RENDEZVOUS names a
-/// folder. Then this is one process of a job, as with `shard-run --rendezvous`.
+/// All ranks are threads of this process, unless SHARDC_TEST_JOB names a
+/// transport. Then this is one process of the job that its launcher describes.
 class Ranks {
 public:
   struct Settings {
     int64_t largestReduction = 1 << 18;
     std::chrono::milliseconds timeout = std::chrono::seconds(100);
   };
+
+  /// Empty if there is no job.
+  static std::string getJobTransport();
 
   /// The size of the job, or 0 if there is none.
   static int countProcesses();

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
@@ -90,9 +91,12 @@ class Machine:
         self, commands: Sequence[Command], settings: Mapping[str, str], status: int = 0
     ) -> list[str]:
         """The same for a process for each rank. If GPUs are too few, the ranks share them."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            host, port = probe.getsockname()
         launches = []
         for rank, command in enumerate(commands):
             place = {"RANK": rank, "WORLD_SIZE": len(commands), "LOCAL_RANK": rank % self.gpu_count}
+            place |= {"MASTER_ADDR": host, "MASTER_PORT": port}
             if len(commands) > self.gpu_count:
                 place |= {**SHARED_GPU_SETTINGS, "NCCL_HOSTID": f"rank{rank}"}
             launches.append((command, {**settings, **{k: str(v) for k, v in place.items()}}))

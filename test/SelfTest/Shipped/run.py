@@ -45,8 +45,7 @@ def run_tests(binary: Path, machine: Machine) -> str:
 
 def run_transport_job(ranks: int, machine: Machine) -> str:
     command = [ROOT / "tests/TransportTests"]
-    with tempfile.TemporaryDirectory() as folder:
-        outputs = machine.run_job([command] * ranks, {"SHARDC_TEST_RENDEZVOUS": folder})
+    outputs = machine.run_job([command] * ranks, {"SHARDC_TEST_JOB": "nccl"})
     return summarize_tests(outputs[0])
 
 
@@ -54,13 +53,13 @@ def run_program(folder: Path, as_processes: bool, machine: Machine) -> None:
     about = json.loads((folder / "about.json").read_text())
     if not as_processes and about["ranks"] > machine.gpu_count:
         raise Skip("too few GPUs for one process")
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as rendezvous:
+    with tempfile.TemporaryDirectory() as scratch:
         outputs = [
             Path(scratch, str(rank)) for rank in range(about["ranks"] if as_processes else 1)
         ]
         command = [ROOT / "bin/shard-run", folder / "program.shard"]
         command += ["--inputs", folder / "inputs.safetensors"]
-        command += ["--transport=nccl", "--rendezvous", rendezvous] if as_processes else []
+        command += ["--transport=nccl"] if as_processes else []
         commands = [[*command, "--outputs", path] for path in outputs]
         status = 1 if about["error"] else 0
         if as_processes:

@@ -1,0 +1,41 @@
+# Finds the headers of Open MPI and UCC, and sets SHARDC_MPI and SHARDC_UCC.
+# The runtime links neither library, and loads each on demand.
+
+set(SHARDC_ENABLE_MPI AUTO CACHE STRING "Build the MPI transport: ON, OFF or AUTO")
+set(SHARDC_ENABLE_UCC AUTO CACHE STRING "Build the UCC transport: ON, OFF or AUTO")
+
+function(shardc_do_without name hint)
+  if(SHARDC_ENABLE_${name} STREQUAL "AUTO")
+    message(STATUS "Building without the ${name} transport. ${hint}")
+  else()
+    message(FATAL_ERROR "${name} was not found. ${hint}")
+  endif()
+endfunction()
+
+set(SHARDC_MPI OFF)
+if(SHARDC_ENABLE_MPI)
+  find_package(MPI QUIET COMPONENTS C)
+  # Other implementations have another binary interface.
+  if(MPI_C_FOUND AND EXISTS "${MPI_C_HEADER_DIR}/mpi.h")
+    file(STRINGS ${MPI_C_HEADER_DIR}/mpi.h open_mpi REGEX "^#define OPEN_MPI ")
+  endif()
+  if(open_mpi)
+    set(SHARDC_MPI ON)
+    cmake_path(GET MPI_mpi_LIBRARY PARENT_PATH SHARDC_MPI_FOLDER)
+  else()
+    shardc_do_without(MPI "It needs Open MPI: install that, or set MPI_HOME.")
+  endif()
+endif()
+
+set(SHARDC_UCC OFF)
+if(SHARDC_ENABLE_UCC)
+  set(roots ${UCC_ROOT} $ENV{UCC_HOME} ${PROJECT_SOURCE_DIR}/.venv/ucc)
+  find_path(UCC_INCLUDE_DIR ucc/api/ucc.h HINTS ${roots} PATH_SUFFIXES include)
+  find_library(UCC_LIBRARY ucc HINTS ${roots} PATH_SUFFIXES lib)
+  if(UCC_INCLUDE_DIR AND UCC_LIBRARY)
+    set(SHARDC_UCC ON)
+    cmake_path(GET UCC_LIBRARY PARENT_PATH SHARDC_UCC_FOLDER)
+  else()
+    shardc_do_without(UCC "Install UCC with ./dev, or set UCC_ROOT.")
+  endif()
+endif()

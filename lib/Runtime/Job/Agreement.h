@@ -1,0 +1,74 @@
+//===- Agreement.h - Keeps the processes of a job in step -------*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_JOB_AGREEMENT_H
+#define SHARDC_LIB_RUNTIME_JOB_AGREEMENT_H
+
+#include "Error.h"
+#include "RankContext.h"
+
+#include <array>
+#include <vector>
+
+namespace shardc::runtime {
+
+/// Before a request that needs them all, the ranks tell each other what they
+/// are about to do. Each function is one rank's say. It fails if the job
+/// cannot go on.
+class Agreement {
+public:
+  /// Sums up what the ranks must have in common.
+  class Digest {
+  public:
+    explicit Digest(std::string_view request) {
+      for (char letter : request)
+        add(letter);
+    }
+    void add(uint64_t number) {
+      value = (value ^ number) * 0x9e3779b97f4a7c15;
+      value ^= value >> 32;
+    }
+
+    uint64_t value = 1;
+  };
+
+  Agreement(RankContext &context, Transport &transport);
+
+  /// Returns why the request cannot go ahead, if so, and else allocates
+  /// nothing. `describe` completes "rank 1 is about to".
+  std::optional<Error> propose(Digest digest,
+                               FunctionRef<std::string()> describe);
+  void refuse(std::string_view reason);
+
+  /// Aborts the transport, unless all ranks soon leave too.
+  void leave();
+
+private:
+  enum class Stance : uint64_t {
+    Proposes = 0x7368617264727431,
+    Refuses,
+    Leaves
+  };
+  struct Say {
+    Stance stance;
+    uint64_t digest;
+
+    bool operator==(const Say &) const = default;
+  };
+  using Statement = std::array<char, 1024>;
+
+  std::optional<Error> settle(Say own, FunctionRef<std::string()> explain);
+  void allGather(const void *own, void *all, int64_t bytes);
+
+  RankContext &context;
+  Transport &transport;
+  Communicator &world;
+  DeviceMemory memory;
+  /// Each has an element for each rank.
+  std::vector<Say> says;
+  std::vector<Statement> statements;
+  std::vector<int64_t> counts;
+};
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_JOB_AGREEMENT_H
