@@ -12,6 +12,7 @@ __all__ = [
     "CostModel",
     "Error",
     "LanguageModel",
+    "LocalShard",
     "Mesh",
     "Partial",
     "Program",
@@ -29,11 +30,13 @@ if TYPE_CHECKING:
     from shardc._language.model import LanguageModel, load_language_model
     from shardc._program import Program, load
     from shardc._runtime.executable import Collective
+    from shardc._shards import LocalShard
 else:
     # These need PyTorch, which is optional and takes seconds to import.
     _MODULE_OF = {
         "Collective": "shardc._runtime.executable",
         "LanguageModel": "shardc._language.model",
+        "LocalShard": "shardc._shards",
         "Program": "shardc._program",
         "compile": "shardc._compile",
         "compile_language_model": "shardc._language.compile",

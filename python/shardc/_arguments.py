@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from shardc._errors import Error
+from shardc._shards import LocalShard
 
 _LITERAL_TYPES = (type(None), bool, int, float, str, torch.dtype, torch.device)
 
@@ -50,13 +51,13 @@ class ArgumentList:
             named[name] = value
         return named
 
-    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         """The inputs of a call, whose other arguments must be the ones that were compiled in."""
         given = dict(paths_and_values(self.by_name(args, kwargs)))
         inputs = []
         for path in self.tensors:
             value = given.pop(path, None)
-            if not isinstance(value, Tensor):
+            if not _is_tensor(value):
                 found = "missing" if value is None else f"a {type(value).__name__}"
                 raise Error(f"argument '{path}' must be a tensor, but is {found}")
             inputs.append(value)
@@ -87,8 +88,12 @@ def replace_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
     return pytree.tree_map_only(Tensor, lambda _: next(tensors), value, is_leaf=_is_whole)
 
 
+def _is_tensor(value: object) -> bool:
+    return isinstance(value, Tensor | LocalShard)
+
+
 def _is_whole(value: object) -> bool:
-    return isinstance(value, Tensor) or not pytree.tree_any(torch.is_tensor, value)
+    return isinstance(value, Tensor) or not pytree.tree_any(_is_tensor, value)
 
 
 def _literal(value: object) -> str | None:

@@ -1,7 +1,8 @@
 """From a PyTorch model to a program."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardc._errors import Error
 from shardc._importer.capture import Invocation
@@ -10,7 +11,12 @@ from shardc._options import CostModel, compiler_flags
 from shardc._placement import Mesh, PlacementLike
 from shardc._program import Program
 from shardc._runtime.executable import Executable
+from shardc._runtime.launch import Launch
+from shardc._shards import as_example, find_placement
 from shardc._toolchain import compile_module
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 
 def compile(
@@ -30,6 +36,9 @@ def compile(
     cost_model: CostModel | None = None,
     target: str = "cpu",
     devices: Sequence[int] | None = None,
+    transport: str | None = None,
+    timeout: float = 600.0,
+    process_group: "ProcessGroup | None" = None,
 ) -> Program:
     """Compiles a single-device model into one program for all ranks of `mesh`.
 
@@ -39,7 +48,7 @@ def compile(
     Args:
         model: An `nn.Module`, or a function of tensors.
         args: Example arguments. Of tensors, only the shapes and dtypes count. Other values are
-            fixed at compile time.
+            fixed at compile time. A DTensor or a `LocalShard` also gives its placement.
         mesh: The ranks.
         kwargs: Example keyword arguments.
         in_placements: A placement for each of `args`, and then for each of `kwargs`.
@@ -54,13 +63,19 @@ def compile(
         memory_limit: The most bytes of tensors that a rank may hold, weights included.
         cost_model: What to assume of the links between ranks.
         target: "cpu" or "cuda". Compiling for GPUs needs none.
-        devices: For "cuda", the index of each rank's GPU. By default rank r uses GPU r.
+        devices: For "cuda", the index of each rank's GPU. By default rank r uses GPU r, and a
+            process of a job uses that of its local rank.
+        transport: "threads", "mpi", "ucc" or "nccl". By default, a process that mpirun or torchrun
+            has started is one rank, and any other has them all.
+        timeout: The seconds to wait for a GPU or another process.
+        process_group: The processes that are the ranks. By default, all of them.
 
     Raises:
         Error: If the model, an option or a placement cannot be compiled.
     """
     if target not in ("cpu", "cuda"):
         raise Error(f"target={target!r} is not supported")
+    launch = Launch(devices, transport, timeout, process_group)
     flags = compiler_flags(wire_format, memory_limit, cost_model)
     _expect("model", model, callable(model), "a module or a function")
     _expect("args", args, isinstance(args, tuple | list), "a tuple")
@@ -75,17 +90,21 @@ def compile(
     ):
         _expect(name, named, isinstance(named, Mapping | None), "a dict")
 
+    kwargs = kwargs or {}
+    placed = itertools.zip_longest(in_placements or (), [*args, *kwargs.values()])
     plan = Plan(
         mesh,
-        in_placements or (),
+        [find_placement(example) if given is None else given for given, example in placed],
         param_placements or {},
         out_placements or (),
         grad or (),
         grad_placements or {},
     )
-    imported = import_model(Invocation(model, args, kwargs or {}), plan, dynamic_shapes)
+    imported = import_model(
+        Invocation(model, as_example(args), as_example(kwargs)), plan, dynamic_shapes
+    )
     executable = Executable(compile_module(imported.text, target, flags))
-    program = Program(executable, imported.result_classes, devices)
+    program = Program(executable, imported.result_classes, launch)
     program.update_weights(imported.weights)
     return program
 

@@ -7,7 +7,7 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import torch
@@ -19,9 +19,14 @@ from shardc._interface import RANDOM_KEY, Interface
 from shardc._placement import AxisPlacement
 from shardc._results import make_assembler
 from shardc._runtime.executable import Collective, Executable
-from shardc._runtime.instance import Instance
+from shardc._runtime.instance import Instance, Shards
+from shardc._runtime.launch import Launch
 from shardc._runtime.tensors import CPU, as_signless, check_readable, find_device
+from shardc._shards import ShardConverter, is_shard
 from shardc._toolchain import run_tool
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 
 class Program:
@@ -36,29 +41,35 @@ class Program:
         self,
         executable: Executable,
         result_classes: Mapping[str, type],
-        devices: Sequence[int] | None = None,
+        launch: Launch | None = None,
         entry: str | None = None,
     ) -> None:
         self._executable, self._result_classes = executable, result_classes
         self._choose_entry(entry)
-        self._instance = Instance(executable, devices)
+        self._instance = Instance(executable, launch)
         self._lock = threading.Lock()
         self._seed = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Takes whole tensors, and returns whole tensors, structured as the model does.
 
-        A program that was compiled with `grad` returns `(results, grads)`.
+        If an argument is a DTensor or a `LocalShard`, so are all results. A program that was
+        compiled with `grad` returns `(results, grads)`.
         """
-        arguments = self._interface.arguments
-        inputs = self._inputs_of(args, kwargs)
-        for index in self._interface.mutated_inputs:
-            check_unshared(
-                arguments.tensors[index], dict(zip(arguments.tensors, inputs, strict=True))
-            )
+        arguments, converter, shards = self._interface.arguments, None, None
         with self._turn():
+            with self._instance.refusing_on_error():
+                inputs = arguments.flatten(args, kwargs)
+                if any(map(is_shard, inputs)):
+                    converter = ShardConverter(self._executable.mesh, self.rank)
+                    inputs, shards = self._take_shards(inputs, converter)
+                inputs = self._check_inputs(inputs)
+                for index in self._interface.mutated_inputs:
+                    check_unshared(
+                        arguments.tensors[index], dict(zip(arguments.tensors, inputs, strict=True))
+                    )
             try:
-                outputs = self._instance.run(self._entry, inputs)
+                outputs = self._instance.run(self._entry, inputs, shards)
             except Error as error:
                 raise Error(self._with_argument_names(str(error))) from None
             new_values = outputs[self._result_count : self._first_gradient]
@@ -68,6 +79,15 @@ class Program:
             outputs[index] = outputs[index].view(torch.uint8)
         if (device := find_device(inputs)) != CPU:
             outputs = [output.to(device) for output in outputs]
+        if converter and shards:
+            outputs = [
+                converter.give(output, shards.output_shapes[index], info.placement)
+                if index in shards.outputs
+                else converter.give(output, output.shape, None)
+                for index, (output, info) in enumerate(
+                    zip(outputs, self._entry.outputs, strict=True)
+                )
+            ]
         results = self._assemble(iter(outputs))
         grads = dict(zip(self._interface.gradients, outputs[self._first_gradient :], strict=True))
         return (results, grads) if grads else results
@@ -77,6 +97,11 @@ class Program:
         other = copy.copy(self)
         other._choose_entry(name)
         return other
+
+    @property
+    def rank(self) -> int | None:
+        """The rank that this process runs, or None if it runs several."""
+        return self._instance.rank
 
     @property
     def collectives(self) -> list[Collective]:
@@ -121,7 +146,7 @@ class Program:
 
         It runs on a copy, so the program's state does not change.
         """
-        inputs = self._inputs_of(args, kwargs)
+        inputs = self._check_inputs(self._interface.arguments.flatten(args, kwargs))
         named = {
             info.name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
             for info, tensor in zip(self._entry.inputs, inputs, strict=True)
@@ -131,7 +156,7 @@ class Program:
             safetensors.torch.save_file(named, Path(folder, "inputs"))
             arguments = ["program.shard", "--inputs", "inputs", "--check"]
             arguments += ["--entry", self._entry.name.decode()]
-            if self._instance.gpus:
+            if self._instance.gpus and not self._instance.is_job:
                 arguments += ["--devices", ",".join(map(str, self._instance.gpus))]
             run_tool("shard-run", arguments, folder)
 
@@ -195,9 +220,29 @@ class Program:
         self._result_count = self._first_gradient - len(self._interface.mutated_inputs)
         self._assemble = make_assembler(self._interface.result, self._result_classes)
 
-    def _inputs_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Tensor]:
+    def _take_shards(
+        self, given: Sequence[Any], converter: ShardConverter
+    ) -> tuple[list[Tensor], Shards]:
+        entry, names = self._entry, self._interface.arguments.tensors
+        inputs, shapes = list(given), {}
+        for index, value in enumerate(given):
+            if is_shard(value):
+                placement = entry.inputs[index].placement
+                shard, is_part = converter.take(value, placement, f"argument '{names[index]}'")
+                inputs[index] = shard.tensor
+                if is_part:
+                    shapes[index] = shard.shape
+        outputs = {index for index, info in enumerate(entry.outputs) if info.placement}
+        for new, old in enumerate(self._interface.mutated_inputs, self._result_count):
+            if old not in shapes:
+                outputs.discard(new)
+            elif not converter.are_alike(entry.inputs[old].placement, entry.outputs[new].placement):
+                raise Error(f"the model writes to '{names[old]}', so its shard needs in_placements")
+        return inputs, Shards(shapes, outputs)
+
+    def _check_inputs(self, given: Sequence[Tensor]) -> list[Tensor]:
         arguments, inputs = self._interface.arguments, []
-        for index, tensor in enumerate(arguments.flatten(args, kwargs)):
+        for index, tensor in enumerate(given):
             what = f"argument '{arguments.tensors[index]}'"
             check_readable(tensor, what)
             inputs.append(as_signless(tensor, index in self._interface.unsigned.inputs, what))
@@ -221,6 +266,9 @@ def load(
     *,
     entry: str | None = None,
     devices: Sequence[int] | None = None,
+    transport: str | None = None,
+    timeout: float = 600.0,
+    process_group: "ProcessGroup | None" = None,
 ) -> Program:
     """Loads a .shard file, which holds native code and must be trusted like a library.
 
@@ -229,11 +277,12 @@ def load(
         weights: A safetensors file, an index of several, or a Hugging Face checkpoint's folder.
             By default it is `path` with the suffix .safetensors.
         entry: The entry point that a call runs. By default it is the only one, or else "main".
-        devices: For a CUDA program, the index of each rank's GPU. By default rank r uses GPU r.
+
+    The other options are those of `shardc.compile`.
     """
     path = Path(path)
     executable = Executable.read(path)
-    program = Program(executable, {}, devices, entry)
+    program = Program(executable, {}, Launch(devices, transport, timeout, process_group), entry)
     weights_path = _weights_path(path) if weights is None else Path(weights)
     if (
         weights is not None

@@ -207,8 +207,9 @@ class _EntryPoint:
             if spec.kind == OutputKind.USER_OUTPUT:
                 returned.append(value)
             elif spec.kind == OutputKind.USER_INPUT_MUTATION:
-                self.mutated_inputs.append(input_names.index(target))
-                new_inputs.append(Port(value))
+                index = input_names.index(target)
+                self.mutated_inputs.append(index)
+                new_inputs.append(Port(value, self._inputs[index].placement))
             elif spec.kind == OutputKind.BUFFER_MUTATION:
                 new_buffers[self._weights_by_name[target][0].name] = value
             else:

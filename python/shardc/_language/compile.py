@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from transformers import PreTrainedConfig, PreTrainedModel
@@ -21,7 +22,11 @@ from shardc._options import CostModel, compiler_flags
 from shardc._placement import Mesh, PlacementLike
 from shardc._program import Program
 from shardc._runtime.executable import Executable
+from shardc._runtime.launch import Launch
 from shardc._toolchain import compile_module
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 _DEFAULT_MAX_LENGTH = 2048
 
@@ -41,6 +46,9 @@ def compile_language_model(
     cost_model: CostModel | None = None,
     target: str = "cpu",
     devices: Sequence[int] | None = None,
+    transport: str | None = None,
+    timeout: float = 600.0,
+    process_group: "ProcessGroup | None" = None,
 ) -> LanguageModel:
     """Compiles a causal language model into prefill and decode, which share weights and a cache.
 
@@ -67,6 +75,7 @@ def compile_language_model(
         raise Error(f"param_placements must be a dict, not a {type(param_placements).__name__}")
     if target not in ("cpu", "cuda"):
         raise Error(f"target={target!r} is not supported")
+    launch = Launch(devices, transport, timeout, process_group)
     flags = compiler_flags(wire_format, memory_limit, cost_model)
     config = read_config(model)
     limit = config.max_position_embeddings
@@ -93,7 +102,7 @@ def compile_language_model(
     text = module_text(functions, mesh, blueprint.ranges, metadata.to_json())
     executable = Executable(compile_module(text, target, flags))
 
-    program = Program(executable, {}, devices, "decode")
+    program = Program(executable, {}, launch, "decode")
     if traced is model:
         program.update_weights({name: stored[name] for name in executable.weights.keys() & stored})
     return LanguageModel(program, model if isinstance(model, str | os.PathLike) else None)

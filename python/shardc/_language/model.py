@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -15,6 +15,10 @@ from shardc._language.checkpoints import find_checkpoint
 from shardc._language.metadata import Metadata
 from shardc._program import Program
 from shardc._runtime.executable import Executable
+from shardc._runtime.launch import Launch
+
+if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
 
 Tokens: TypeAlias = Tensor | Sequence[int]
 
@@ -182,17 +186,22 @@ def load_language_model(
     checkpoint: str | os.PathLike[str],
     *,
     devices: Sequence[int] | None = None,
+    transport: str | None = None,
+    timeout: float = 600.0,
+    process_group: "ProcessGroup | None" = None,
 ) -> LanguageModel:
     """Loads a .shard file, which holds native code and must be trusted like a library.
 
     Args:
         path: What `LanguageModel.save` wrote.
         checkpoint: A name on the Hugging Face Hub, a folder, an index or a safetensors file.
-        devices: For a CUDA program, the index of each rank's GPU. By default rank r uses GPU r.
+
+    The other options are those of `shardc.compile`.
     """
+    launch = Launch(devices, transport, timeout, process_group)
     executable = Executable.read(Path(path))
     Metadata.from_json(executable.metadata)
-    model = LanguageModel(Program(executable, {}, devices, "decode"), None)
+    model = LanguageModel(Program(executable, {}, launch, "decode"), None)
     model.load_weights(checkpoint)
     return model
 

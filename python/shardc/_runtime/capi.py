@@ -66,6 +66,10 @@ class TensorInfo(Structure):
     )
 
 
+class AxisInfo(Structure):
+    _fields_ = (("name", c_char_p), ("size", c_int64))
+
+
 class EntryInfo(Structure):
     _fields_ = (
         ("name", c_char_p),
@@ -81,8 +85,7 @@ class ProgramInfo(Structure):
         ("source", c_char_p),
         ("metadata", c_char_p),
         ("num_ranks", c_size_t),
-        ("num_axes", c_size_t),
-        ("axes", c_void_p),
+        *_list_of("axes", AxisInfo),
         ("num_symbols", c_size_t),
         ("symbols", c_void_p),
         *_list_of("weights", TensorInfo),
@@ -105,6 +108,25 @@ class Call(Structure):
     )
 
 
+AllGather = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_void_p, c_void_p, c_size_t)
+
+
+class Job(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("rank", c_size_t),
+        ("num_ranks", c_size_t),
+        ("all_gather", AllGather),
+        ("context", c_void_p),
+        ("mpi_comm", c_void_p),
+        ("nccl_comm", c_void_p),
+    )
+
+
+class InstanceInfo(Structure):
+    _fields_ = (("first_rank", c_size_t), ("num_local_ranks", c_size_t))
+
+
 class InstanceOptions(Structure):
     _fields_ = (
         ("struct_size", c_size_t),
@@ -112,7 +134,7 @@ class InstanceOptions(Structure):
         ("num_devices", c_size_t),
         ("devices", POINTER(c_int32)),
         ("timeout_ms", c_uint64),
-        ("job", c_void_p),
+        ("job", POINTER(Job)),
     )
 
 
@@ -138,6 +160,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "program_destroy": (None, _HANDLE),
     "program_get_info": (POINTER(ProgramInfo), _HANDLE),
     "program_infer_shapes": (_FALLIBLE, _HANDLE, POINTER(Call), POINTER(c_int64), c_size_t),
+    "program_infer_shard_shapes": (
+        *(_FALLIBLE, _HANDLE, POINTER(Call)),
+        *(c_size_t, POINTER(c_int64), c_size_t),
+    ),
     "program_list_collectives": (_FALLIBLE, _HANDLE, POINTER(Call), _NEW_HANDLE),
     "collective_kind_name": (c_char_p, c_int),
     "collectives_count": (c_size_t, _HANDLE),
@@ -145,6 +171,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "collectives_destroy": (None, _HANDLE),
     "instance_create": (_FALLIBLE, _HANDLE, POINTER(InstanceOptions), _NEW_HANDLE),
     "instance_destroy": (None, _HANDLE),
+    "instance_get_info": (POINTER(InstanceInfo), _HANDLE),
+    "instance_refuse_call": (_FALLIBLE, _HANDLE, c_char_p),
     "instance_load_weights": (_FALLIBLE, _HANDLE, c_char_p),
     "instance_set_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),
     "instance_get_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),

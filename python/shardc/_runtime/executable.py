@@ -12,7 +12,15 @@ import torch
 from torch import Tensor
 
 from shardc._errors import Error
-from shardc._placement import COMBINERS, AxisPlacement, Partial, Placement, Replicate, Shard
+from shardc._placement import (
+    COMBINERS,
+    AxisPlacement,
+    Mesh,
+    Partial,
+    Placement,
+    Replicate,
+    Shard,
+)
 from shardc._runtime import capi
 from shardc._runtime.tensors import DTYPES, describe
 
@@ -82,6 +90,7 @@ class Executable:
         self.source, self.metadata = capi.text(info.source), capi.text(info.metadata)
         self.target = capi.text(info.target)
         self.rank_count: int = info.num_ranks
+        self._axes = {capi.text(x.name): x.size for x in capi.items(info, "axes")}
         self.parameter_bytes: int = info.parameter_bytes
         weights = capi.items(info, "weights")
         self.weights = {x.name: x for x in map(TensorInfo.read, weights)}
@@ -96,6 +105,10 @@ class Executable:
             return cls(path.read_bytes())
         except (OSError, Error) as error:
             raise Error(f"cannot load '{path}': {getattr(error, 'strerror', error)}") from None
+
+    @property
+    def mesh(self) -> Mesh:
+        return Mesh(**self._axes)
 
     def find_entry(self, name: str | None) -> Entry:
         """None means the only one, or else "main"."""
@@ -114,6 +127,15 @@ class Executable:
         self._library.shardrt_program_infer_shapes(self.handle, call, dims, len(dims))
         remaining = iter(dims)
         return [tuple(islice(remaining, rank)) for rank in ranks]
+
+    def output_shard_shapes(
+        self, entry: Entry, call: capi.Call, rank: int
+    ) -> list[tuple[int, ...]]:
+        ranks = [len(tensor.max_shape) for tensor in (*entry.inputs, *entry.outputs)]
+        dims = (c_int64 * sum(ranks))()
+        self._library.shardrt_program_infer_shard_shapes(self.handle, call, rank, dims, len(dims))
+        remaining = iter(dims)
+        return [tuple(islice(remaining, count)) for count in ranks][len(entry.inputs) :]
 
     def collectives(self, entry: Entry) -> list[Collective]:
         """What a call executes when every symbol is at its upper bound."""

@@ -4,8 +4,9 @@ import contextlib
 import itertools
 import os
 import weakref
-from collections.abc import Sequence
-from ctypes import byref, c_int32, c_uint64, c_void_p, sizeof
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from ctypes import byref, c_uint64, c_void_p
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -14,52 +15,86 @@ from torch import Tensor
 from shardc._errors import Error
 from shardc._runtime import capi
 from shardc._runtime.executable import Entry, Executable
-from shardc._runtime.tensors import CPU, dense, describe, find_device
+from shardc._runtime.launch import Launch
+from shardc._runtime.tensors import CPU, dense, describe, find_device, set_shards_apart
+
+# Neither MPI nor UCC can call a transfer back, even once its instance is gone.
+_left_to_other_processes: list[Tensor] = []
+
+
+@dataclass
+class Shards:
+    """Which tensors of a call are just this rank's part, by index, with their whole shapes."""
+
+    input_shapes: Mapping[int, Sequence[int]]
+    outputs: Collection[int]
+    # The call sets these.
+    output_shapes: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
 
 class Instance:
     """Takes tensors that have passed `check_readable`.
 
     Ranks on GPUs start with the first call, so that any machine can compile, inspect and save their
-    program. Until then the weights wait on the host.
+    program. Until then the weights wait on the host. A job starts at once.
     """
 
-    def __init__(self, executable: Executable, devices: Sequence[int] | None = None) -> None:
+    def __init__(self, executable: Executable, launch: Launch | None = None) -> None:
         self._library, self._executable = capi.library(), executable
-        self.gpus = _choose_gpus(executable, devices)
+        self._launch = launch = launch or Launch()
+        self.is_job = launch.is_job(executable.rank_count)
+        self.gpus = launch.choose_gpus(executable.target, executable.rank_count)
         self._handle, self._process = c_void_p(), os.getpid()
         self._waiting_file: Path | None = None
         self._waiting: dict[str, Tensor] = {}
         self._stranded: list[Tensor] = []
-        if not self.gpus:
+        if self.is_job or not self.gpus:
             self._start()
 
     def check_process(self) -> None:
         if self._handle and os.getpid() != self._process:
             raise Error("a program's ranks do not survive fork: load it in the child process")
 
-    def run(self, entry: Entry, inputs: Sequence[Tensor]) -> list[Tensor]:
+    @property
+    def rank(self) -> int | None:
+        """None if this process has several."""
+        if self._executable.rank_count == 1:
+            return 0
+        if not self.is_job:
+            return None
+        return int(self._library.shardrt_instance_get_info(self._handle).contents.first_rank)
+
+    @contextlib.contextmanager
+    def refusing_on_error(self) -> Iterator[None]:
+        """For the preparation of a call, which the other processes would wait for in vain."""
+        try:
+            yield
+        except Exception as error:
+            if self.is_job:
+                reason = str(error).encode(errors="replace")
+                self._library.shardrt_instance_refuse_call(self._handle, reason)
+            raise
+
+    def run(
+        self, entry: Entry, inputs: Sequence[Tensor], shards: Shards | None = None
+    ) -> list[Tensor]:
         """The outputs are where the ranks could write them best."""
-        handle, device = self._start(), self._nearest_device(inputs)
-        inputs = [
-            dense(tensor, CPU if info.is_size else device)
-            for tensor, info in zip(inputs, entry.inputs, strict=True)
-        ]
-        call = entry.call(inputs)
-        shapes = self._executable.output_shapes(entry, call)
-        outputs = [
-            torch.empty(shape, dtype=info.dtype, device=device)
-            for shape, info in zip(shapes, entry.outputs, strict=True)
-        ]
-        call.num_outputs, call.outputs = len(outputs), describe(outputs)
-        if device != CPU:
-            call.stream = torch.cuda.current_stream(device).cuda_stream
+        handle = self._start()
+        with self.refusing_on_error():
+            device = self._nearest_device(inputs)
+            inputs = [
+                dense(tensor, CPU if info.is_size else device)
+                for tensor, info in zip(inputs, entry.inputs, strict=True)
+            ]
+            call, outputs = self._prepare(entry, inputs, shards, device)
         try:
             self._library.shardrt_instance_run(handle, call)
         except capi.Aborted:
-            # A stuck GPU may still use these. If so, later calls fail before they reach it.
-            if device != CPU and not self._stranded:
+            # A stuck GPU or a late process may still use these. If so, later calls fail at once.
+            if (device != CPU or self.is_job) and not self._stranded:
                 self._stranded = [*inputs, *outputs]
+                if self.is_job:
+                    _left_to_other_processes.extend(self._stranded)
             raise
         self._stranded = []
         return outputs
@@ -105,12 +140,36 @@ class Instance:
             totals[name] = operations.value, size.value
         return totals
 
+    def _prepare(
+        self, entry: Entry, inputs: Sequence[Tensor], shards: Shards | None, device: torch.device
+    ) -> tuple[capi.Call, list[Tensor]]:
+        call = entry.call(inputs)
+        if shards:
+            call.inputs = described = describe(inputs)
+            call.input_shards = set_shards_apart(described, inputs, shards.input_shapes)
+        shapes = self._executable.output_shapes(entry, call)
+        if shards:
+            local = self._executable.output_shard_shapes(entry, call, self.rank or 0)
+            shards.output_shapes = {index: shapes[index] for index in shards.outputs}
+            shapes = [local[i] if i in shards.outputs else x for i, x in enumerate(shapes)]
+        outputs = [
+            torch.empty(shape, dtype=info.dtype, device=device)
+            for shape, info in zip(shapes, entry.outputs, strict=True)
+        ]
+        call.outputs = described = describe(outputs)
+        call.num_outputs = len(outputs)
+        if shards:
+            call.output_shards = set_shards_apart(described, outputs, shards.output_shapes)
+        if device != CPU:
+            call.stream = torch.cuda.current_stream(device).cuda_stream
+        return call, outputs
+
     def _start(self) -> c_void_p:
         """Starts the ranks, unless they run. After a failure, the weights still wait."""
         if self._handle:
             return self._handle
-        handle, gpus = c_void_p(), (c_int32 * len(self.gpus))(*self.gpus)
-        options = capi.InstanceOptions(sizeof(capi.InstanceOptions), None, len(gpus), gpus)
+        handle = c_void_p()
+        options = self._launch.to_options(self.gpus, self.is_job)
         self._library.shardrt_instance_create(self._executable.handle, options, byref(handle))
         destroy = weakref.finalize(self, _destroy, handle, os.getpid())
         # Not at exit, when a daemon thread may still be in a call.
@@ -140,23 +199,6 @@ class Instance:
         if device.type != "cuda" or not self.gpus:
             return CPU
         return device if device.index in self.gpus else torch.device("cuda", self.gpus[0])
-
-
-def _choose_gpus(executable: Executable, devices: Sequence[int] | None) -> Sequence[int]:
-    if devices is None:
-        return range(executable.rank_count if executable.target == "cuda" else 0)
-    if executable.target != "cuda":
-        raise Error("devices are chosen, but the program is for CPUs")
-    if (
-        not isinstance(devices, list | tuple | range)
-        or not all(type(index) is int and 0 <= index < 2**31 for index in devices)
-        or not len(devices) == len(set(devices)) == executable.rank_count
-    ):
-        raise Error(
-            f"devices must list a GPU of its own for each of the mesh's {executable.rank_count} "
-            f"ranks, by index, not {devices!r}"
-        )
-    return tuple(devices)
 
 
 def _destroy(handle: c_void_p, process: int) -> None:

@@ -1,7 +1,8 @@
 """Lends PyTorch tensors to the runtime."""
 
-from collections.abc import Iterable, Sequence
-from ctypes import Array, c_int64
+from collections.abc import Iterable, Mapping, Sequence
+from ctypes import POINTER, Array, c_int64
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -61,3 +62,14 @@ def describe(tensors: Sequence[Tensor]) -> "Array[capi.Tensor]":
         entry.dtype, entry.num_dims = _CODES[tensor.dtype], len(shape)
         entry.shape, entry.data = (c_int64 * len(shape))(*shape), tensor.data_ptr()
     return array
+
+
+def set_shards_apart(
+    described: "Array[capi.Tensor]", tensors: Sequence[Tensor], wholes: Mapping[int, Sequence[int]]
+) -> Any:
+    """Describes the tensors that are shards, and leaves the `wholes`' shapes in their places."""
+    shards = (POINTER(capi.Tensor) * len(tensors))()
+    for index, shape in wholes.items():
+        shards[index] = describe([tensors[index]])
+        described[index].shape, described[index].data = (c_int64 * len(shape))(*shape), None
+    return shards
