@@ -55,8 +55,6 @@ struct Operation {
   std::string_view location = {};
   /// The position among the members of the one that sends a broadcast.
   int root = 0;
-  /// Whether the others may take any time to come. There is no deadline then.
-  bool isPatient = false;
 };
 
 /// One rank's handle on a group. All members start the same operations and wait

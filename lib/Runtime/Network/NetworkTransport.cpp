@@ -209,7 +209,7 @@ void NetworkTransport::wait(Slot &slot) {
       break;
     if (std::exchange(numSeen, numSteps) != numSteps) {
       patience.renew();
-    } else if (isOverdue && !first->operation.isPatient) {
+    } else if (isOverdue) {
       std::vector<int> late = first->group->channel->listLateRanks();
       failFirst(concat("it did not finish ", patience.describe(), "; ",
                        late.empty() ? "a rank" : describeRanks(late),

@@ -96,7 +96,8 @@ Ranks::Ranks(std::string_view name, int size, Settings settings) {
                               .timeout = settings.timeout};
   if (countProcesses() > 0 && name != "threads") {
     options.bootstrap = meetByLauncher(name, settings.timeout);
-    options.bootstrap->isOnOneHost = true;
+    options.bootstrap->isOnOneHost =
+        readNumber("OMPI_COMM_WORLD_LOCAL_SIZE").value_or(size) == size;
     firstRank = options.bootstrap->rank;
   }
   int numLocal = options.bootstrap ? 1 : size;
