@@ -28,25 +28,21 @@ def job_commands(folder, transport, deadline, culprit, mishap):
 
 @on_each_transport
 @pytest.mark.parametrize(
-    ("culprit", "mishap", "message"),
+    ("mishap", "culprit"),
     [
-        (
-            0,
-            "dies-in-a-call",
-            r"model\.mlir:4:\d+: the all_gather of \d+ bytes among ranks 0, 1, 2",
-        ),
-        (
-            2,
-            "stalls-in-a-call",
-            r"model\.mlir:4:\d+: the all_gather of \d+ bytes among ranks 0, 1, 2",
-        ),
-        (1, "dies-between-calls", r"its first collective is the all_gather at 'model\.mlir:4"),
-        (0, "stalls-between-calls", r"its first collective is the all_gather at 'model\.mlir:4"),
-        (1, "leaves", r"its first collective is the all_gather at 'model\.mlir:4"),
+        ("dies-in-a-call", 0),
+        ("stalls-in-a-call", 2),
+        ("dies-between-calls", 1),
+        ("stalls-between-calls", 0),
+        ("leaves", 1),
     ],
-    ids=lambda value: value if isinstance(value, str) and " " not in value else "",
 )
-def test_a_mishap_ends_all_other_ranks(tmp_path, transport, culprit, mishap, message):
+def test_a_mishap_ends_all_other_ranks(tmp_path, transport, mishap, culprit):
+    message = (
+        r"model\.mlir:4:\d+: the all_gather of 32 bytes among ranks 0, 1, 2"
+        if mishap.endswith("in-a-call")
+        else r"its first collective is the all_gather at 'model\.mlir:4"
+    )
     for deadline in DEADLINES:
         commands = job_commands(tmp_path, transport, deadline, culprit, mishap)
         others = run_ranks(tmp_path, transport, commands, ignored=[culprit])

@@ -33,6 +33,9 @@ static constexpr auto kProgressPeriod = 200us;
 /// A library may move just one fragment of a message each time it is polled.
 static constexpr int kPollsPerPeriod = 8;
 
+static constexpr char kCutOff[] = "an earlier failure has cut the ranks off "
+                                  "from each other; create a new instance";
+
 namespace {
 struct Group;
 
@@ -64,7 +67,7 @@ public:
                                         size_t maxInFlight) override;
   void abort() override;
   void check() override { alarm.check(); }
-  void recover() override {}
+  void recover() override;
   bool mayUseBuffers() const override { return hasStrandedBuffers; }
 
   size_t start(Group &group, const Operation &operation);
@@ -167,8 +170,14 @@ NetworkTransport::connect(int, std::span<const int> members,
 
 void NetworkTransport::abort() {
   std::lock_guard lock(mutex);
-  stop("an earlier failure has cut the ranks off from each other; create a "
-       "new instance");
+  stop(kCutOff);
+}
+
+/// The cause has been reported, and is not that of later requests' failures.
+void NetworkTransport::recover() {
+  std::lock_guard lock(mutex);
+  alarm.clear();
+  stop(kCutOff);
 }
 
 size_t NetworkTransport::start(Group &group, const Operation &operation) {
