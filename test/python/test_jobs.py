@@ -7,6 +7,7 @@ import pytest
 import safetensors.torch
 import torch
 
+import shardc
 from launchers import (
     MPIRUN,
     SCRIPTS,
@@ -92,6 +93,30 @@ def test_shard_run_under_torchrun(tmp_path, transport):
     status, output = run(tmp_path, torchrun(4, ["--no-python", *command]))
     assert status == 0, output
     torch.testing.assert_close(read_result(tmp_path / "out"), expected)
+
+
+@pytest.mark.parametrize("transport", ["mpi", "ucc"])
+def test_processes_give_the_same_bits_as_threads(tmp_path, transport):
+    # A small and a large sum go different ways.
+    def model(x, w):
+        return x @ w, (x[:2] @ w[:, :3]).relu() @ w[:3]
+
+    x, w = torch.randn(200, 7), torch.randn(7, 201)
+    program = shardc.compile(
+        model,
+        (x, w),
+        shardc.Mesh(tp=3),
+        in_placements=[shardc.Shard(1), shardc.Shard(0)],
+        out_placements=[shardc.Partial(), shardc.Replicate()],
+    )
+    program.save(tmp_path / "m.shard")
+    safetensors.torch.save_file({"arg0": x, "arg1": w}, tmp_path / "in")
+    command = [find_built("bin/shard-run"), "m.shard", "--inputs", "in", "--outputs", "out"]
+    commands = [[*command, f"--transport={transport}"]] * 3
+    assert run_ranks(tmp_path, transport, commands) == [(0, "")] * 3
+    results = list(safetensors.torch.load_file(tmp_path / "out").values())
+    torch.testing.assert_close(results, model(x, w))
+    torch.testing.assert_close(results, program(x, w), rtol=0, atol=0)
 
 
 def test_ranks_share_a_gpu_only_under_distinct_host_ids(tmp_path):

@@ -68,7 +68,7 @@ def set_shards_apart(
     described: "Array[capi.Tensor]", tensors: Sequence[Tensor], wholes: Mapping[int, Sequence[int]]
 ) -> Any:
     """Describes the tensors that are shards, and leaves the `wholes`' shapes in their places."""
-    shards = (POINTER(capi.Tensor) * len(tensors))()
+    shards: Any = (POINTER(capi.Tensor) * len(tensors))()
     for index, shape in wholes.items():
         shards[index] = describe([tensors[index]])
         described[index].shape, described[index].data = (c_int64 * len(shape))(*shape), None
