@@ -182,6 +182,9 @@ typedef struct shardrt_entry_info {
   const shardrt_tensor_info *const *outputs;
   /// Of the contractions on the busiest rank, at the symbols' upper bounds.
   uint64_t flops;
+  /// What a rank holds in a call: its parts of the weights, the inputs and the
+  /// outputs, and its temporaries.
+  uint64_t peak_bytes;
 } shardrt_entry_info;
 
 typedef struct shardrt_program_info {

@@ -34,9 +34,15 @@ shardc_library(ShardcCodegenPasses
   MatmulPlan.cpp
   OutlineKernels.cpp
   Pipelines.cpp
-  PlanMemory.cpp
   RowPasses.cpp
   ScalarOps.cpp
+  Schedule/Arena.cpp
+  Schedule/LimitMemory.cpp
+  Schedule/Overlap.cpp
+  Schedule/PlanMemory.cpp
+  Schedule/Regather.cpp
+  Schedule/Staging.cpp
+  Schedule/Steps.cpp
   SourceLocation.cpp
   Stages.cpp
   TieBuffers.cpp

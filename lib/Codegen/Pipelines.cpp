@@ -51,9 +51,16 @@ void codegen::buildKernelPipeline(OpPassManager &pm, MatmulAbilities matmuls) {
   pm.addPass(createOutlineKernelsPass());
 }
 
+/// These come after kernels are lowered, which may ask for scratch memory.
+static void addSchedulePasses(OpPassManager &pm) {
+  pm.addPass(codegen::createLimitMemoryPass());
+  pm.addPass(codegen::createOverlapPass());
+  pm.addNestedPass<func::FuncOp>(codegen::createPlanMemoryPass());
+}
+
 void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
   pm.addPass(createLowerToLoopsPass());
-  pm.addNestedPass<func::FuncOp>(createPlanMemoryPass());
+  addSchedulePasses(pm);
 
   OpPassManager &kernels = pm.nest<ModuleOp>();
   kernels.addPass(createExpandMathPass({nativeF16}));
@@ -70,7 +77,7 @@ void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
 
 void codegen::buildGPUPipeline(OpPassManager &pm) {
   pm.addPass(createLowerToThreadsPass());
-  pm.addNestedPass<func::FuncOp>(createPlanMemoryPass());
+  addSchedulePasses(pm);
 
   OpPassManager &kernels = pm.nest<gpu::GPUModuleOp>();
   kernels.addPass(createCSEPass());

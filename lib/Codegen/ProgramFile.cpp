@@ -3,6 +3,7 @@
 #include "ProgramFile.h"
 #include "Access.h"
 #include "ExpressionTable.h"
+#include "Schedule/Staging.h"
 #include "SourceLocation.h"
 
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
@@ -156,6 +157,7 @@ private:
   void addStatusAgreement(exec::StatusOp op);
   void addLibraryCall(nn::LibraryCallOp op);
   void addCollective(spmd::CollectiveOpInterface op);
+  void addWait(exec::WaitOp op);
   format::Address getAddress(Value tensor, const Size &offset = 0);
 
   /// Where a tensor starts.
@@ -177,6 +179,7 @@ private:
   format::EntryPointT *entry = nullptr;
   DenseMap<Value, Memory> memories;
   DenseMap<unsigned, uint32_t> outputOfResult;
+  DenseMap<Operation *, uint32_t> stepOfCollective;
 };
 } // namespace
 
@@ -226,6 +229,7 @@ void ProgramWriter::addEntryPoint(func::FuncOp function) {
         .Case([&](exec::MatmulOp op) { addMatmul(op); })
         .Case([&](exec::StatusOp op) { addStatusAgreement(op); })
         .Case([&](nn::LibraryCallOp op) { addLibraryCall(op); })
+        .Case([&](exec::WaitOp op) { addWait(op); })
         .Case([&](spmd::CollectiveOpInterface op) { addCollective(op); });
   }
 }
@@ -460,9 +464,23 @@ void ProgramWriter::addCollective(spmd::CollectiveOpInterface op) {
     transfer.max_destination_bytes = getMaxBytes(destination.getType(), ranges);
   }
 
-  format::CollectiveWaitT wait;
-  wait.start = entry->schedule.size();
+  Staging staging = getStaging(op, ranges);
+  start.staging_offset =
+      op->getAttrOfType<exec::AddressAttr>(exec::kStagingAttrName)
+          .getPosition();
+  start.source_staging_bytes = staging.source;
+  start.destination_staging_bytes = staging.destination;
+  start.wire_staging_bytes = staging.wire;
+  stepOfCollective[op] = entry->schedule.size();
   append(entry->schedule).action.Set(std::move(start));
+}
+
+void ProgramWriter::addWait(exec::WaitOp op) {
+  for (auto [pending, result] :
+       llvm::zip_equal(op.getPending(), op.getResults()))
+    memories.try_emplace(result, Memory(memories.at(pending)));
+  format::CollectiveWaitT wait;
+  wait.start = stepOfCollective.at(op.getStart());
   append(entry->schedule).action.Set(wait);
 }
 

@@ -2,6 +2,7 @@
 
 #include "Collective.h"
 
+#include "Error.h"
 #include "RankGroup.h"
 
 using shardc::format::CollectiveKind;
@@ -9,10 +10,11 @@ using shardc::format::CollectiveKind;
 namespace shardc::runtime {
 
 Collective::Collective(const format::CollectiveStart &step,
-                       RankContext &context, MemoryLayout &layout)
+                       RankContext &context)
     : step(step), context(context) {
   std::vector<int> members = getGroup(*step.group(), context.rank);
   communicator = &context.getCommunicator(members);
+  groupSize = members.size();
 
   auto setPeers = [&](End end, CollectiveKind kindWithMessagePerMember) {
     bool isPerMember = step.kind() == kindWithMessagePerMember ||
@@ -25,42 +27,11 @@ Collective::Collective(const format::CollectiveStart &step,
   setPeers(Source, CollectiveKind::ReduceScatter);
   setPeers(Destination, CollectiveKind::AllGather);
 
-  messages[Source].stagingOffset = layout.reserve(getStagingBound(Source));
-  messages[Destination].stagingOffset =
-      step.kind() == CollectiveKind::AllReduce
-          ? messages[Source].stagingOffset
-          : layout.reserve(getStagingBound(Destination));
-
   if (!travelsAsFp8(step))
     return;
   fp8.emplace(*communicator, context.device.loadFp8Codec(), context.meter,
               std::ranges::find(members, context.rank) - members.begin(),
               members.size());
-  codesOffset = layout.reserve(Fp8Collective::countScratchBytes(
-      getKind(step), getDtype(step), members.size(), getStagingBound(Source),
-      getStagingBound(Destination), step.transfers()->size()));
-}
-
-void Collective::releaseStaging(MemoryLayout &layout) const {
-  for (End end : {Source, Destination})
-    layout.release(messages[end].stagingOffset);
-  if (fp8)
-    layout.release(codesOffset);
-}
-
-int64_t Collective::getStagingBound(End end) const {
-  __int128 bytes = 0;
-  for (const format::Transfer *transfer : *step.transfers()) {
-    int64_t has = transfer->max_source_bytes();
-    int64_t wants = transfer->max_destination_bytes();
-    if (end == Destination)
-      bytes += wants;
-    else if (step.kind() != CollectiveKind::Exchange)
-      bytes += has;
-    else // Several members may want the same bytes.
-      bytes += __int128(std::min(has, wants)) * messages[Source].peers.size();
-  }
-  return std::min<__int128>(bytes, INT64_MAX / 2);
 }
 
 void Collective::plan(const Sizes &newSizes) {
@@ -69,6 +40,7 @@ void Collective::plan(const Sizes &newSizes) {
   kind = classify(step, *sizes);
   planMessages(Source);
   planMessages(Destination);
+  checkStaging();
 }
 
 void Collective::checkBounds() const {
@@ -80,6 +52,30 @@ void Collective::checkBounds() const {
             transfer->max_destination_bytes())
       failMalformed("a transfer at '", convert(step.location()),
                     "' exceeds its bound");
+}
+
+void Collective::checkStaging() const {
+  auto check = [&](uint64_t needed, uint64_t available) {
+    if (needed > available)
+      failMalformed("the messages at '", convert(step.location()),
+                    "' do not fit their staging memory");
+  };
+  for (End end : {Source, Destination})
+    if (!messages[end].directOffset)
+      check(messages[end].totalBytes, getStagingEnd(end) == Source
+                                          ? step.source_staging_bytes()
+                                          : step.destination_staging_bytes());
+  if (fp8)
+    check(Fp8Collective::countScratchBytes(
+              getKind(step), getDtype(step), groupSize,
+              messages[Source].totalBytes, messages[Destination].totalBytes,
+              step.transfers()->size()),
+          step.wire_staging_bytes());
+}
+
+/// An all-reduce works in place.
+End Collective::getStagingEnd(End end) const {
+  return step.kind() == CollectiveKind::AllReduce ? Source : end;
 }
 
 void Collective::planMessages(End end) {
@@ -97,14 +93,12 @@ void Collective::planMessages(End end) {
     own.pieces[message * numTransfers + transfer] += box.getBytes();
     bytes += box.getBytes();
   });
-  if (bytes > getStagingBound(end))
-    failMalformed("the regions of a transfer at '", convert(step.location()),
-                  "' overlap");
+  own.totalBytes = bytes;
   own.directOffset = isDirect ? std::optional(first) : std::nullopt;
 }
 
-void Collective::start(const AddressMap &addresses, std::byte *scratch) {
-  std::byte *send = getBuffer(Source, addresses, scratch);
+void Collective::start(const AddressMap &addresses) {
+  std::byte *send = getBuffer(Source, addresses);
   if (!messages[Source].directOffset) {
     int64_t offset = 0;
     forEachBox(Source, [&](size_t, size_t transfer, const Box &box) {
@@ -118,14 +112,15 @@ void Collective::start(const AddressMap &addresses, std::byte *scratch) {
                          .combiner = convert(step.combiner()),
                          .send = send,
                          .sendCounts = messages[Source].counts,
-                         .receive = getBuffer(Destination, addresses, scratch),
+                         .receive = getBuffer(Destination, addresses),
                          .receiveCounts = messages[Destination].counts,
                          .location = convert(step.location())};
   if (fp8)
     fp8->start(operation,
                step.wire_format() == format::WireFormat::E4M3 ? Fp8Format::E4M3
                                                               : Fp8Format::E5M2,
-               scratch + codesOffset,
+               getStaging(addresses) + step.source_staging_bytes() +
+                   step.destination_staging_bytes(),
                {messages[Source].pieces, messages[Destination].pieces});
   else
     request = context.meter.start(*communicator, operation);
@@ -148,14 +143,14 @@ void Collective::relay() {
     fp8->relay();
 }
 
-void Collective::wait(const AddressMap &addresses, std::byte *scratch) {
+void Collective::wait(const AddressMap &addresses) {
   if (fp8)
     fp8->wait();
   else
     communicator->wait(request);
   if (messages[Destination].directOffset)
     return;
-  const std::byte *received = getBuffer(Destination, addresses, scratch);
+  const std::byte *received = getBuffer(Destination, addresses);
   int64_t offset = 0;
   forEachBox(Destination, [&](size_t, size_t transfer, const Box &box) {
     context.device.copy(box.withDense(Source, offset), received,
@@ -195,11 +190,15 @@ std::byte *Collective::getTensor(End end, size_t index,
                            sizes->on(context.rank));
 }
 
-std::byte *Collective::getBuffer(End end, const AddressMap &addresses,
-                                 std::byte *scratch) const {
+std::byte *Collective::getBuffer(End end, const AddressMap &addresses) const {
   if (std::optional<int64_t> offset = messages[end].directOffset)
     return getTensor(end, 0, addresses) + *offset;
-  return scratch + messages[end].stagingOffset;
+  return getStaging(addresses) +
+         (getStagingEnd(end) == Source ? 0 : step.source_staging_bytes());
+}
+
+std::byte *Collective::getStaging(const AddressMap &addresses) const {
+  return addresses.getBase(format::Space::Arena, 0) + step.staging_offset();
 }
 
 } // namespace shardc::runtime

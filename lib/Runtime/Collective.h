@@ -5,7 +5,6 @@
 
 #include "AddressMap.h"
 #include "Fp8/Fp8Collective.h"
-#include "MemoryLayout.h"
 #include "RankContext.h"
 
 namespace shardc::runtime {
@@ -14,20 +13,16 @@ namespace shardc::runtime {
 ///
 /// Whatever the kind, a message is the overlap of what its sender has and what
 /// its receiver wants, transfer after transfer. Messages are packed side by
-/// side in staging memory, unless the tensor already has them so.
+/// side in the arena, unless the tensor already has them so.
 class Collective {
 public:
-  /// Reserves staging memory in `layout`, until `releaseStaging`.
-  Collective(const format::CollectiveStart &step, RankContext &context,
-             MemoryLayout &layout);
-  void releaseStaging(MemoryLayout &layout) const;
+  Collective(const format::CollectiveStart &step, RankContext &context);
 
   /// Works out the messages. To be called whenever `sizes` have changed.
   void plan(const Sizes &sizes);
 
-  /// `scratch` is the memory that the layout describes.
-  void start(const AddressMap &addresses, std::byte *scratch);
-  void wait(const AddressMap &addresses, std::byte *scratch);
+  void start(const AddressMap &addresses);
+  void wait(const AddressMap &addresses);
 
   /// Starts the second transport operation, if there is one. All ranks may call
   /// this at the same point between `start` and `wait`.
@@ -42,13 +37,14 @@ private:
     std::vector<int64_t> counts;
     /// For each message, the bytes of each transfer.
     std::vector<int64_t> pieces;
-    int64_t stagingOffset = 0;
+    int64_t totalBytes = 0;
     /// Where in the tensor the messages are, if they need no staging.
     std::optional<int64_t> directOffset;
   };
 
-  int64_t getStagingBound(End end) const;
   void checkBounds() const;
+  void checkStaging() const;
+  End getStagingEnd(End end) const;
   void planMessages(End end);
   bool bypassesTransport(int peer) const;
   void
@@ -57,17 +53,17 @@ private:
                  visit) const;
   std::byte *getTensor(End end, size_t transfer,
                        const AddressMap &addresses) const;
-  std::byte *getBuffer(End end, const AddressMap &addresses,
-                       std::byte *scratch) const;
+  std::byte *getBuffer(End end, const AddressMap &addresses) const;
+  std::byte *getStaging(const AddressMap &addresses) const;
 
   const format::CollectiveStart &step;
   RankContext &context;
   Communicator *communicator;
+  int groupSize;
   /// Indexed by `End`.
   std::array<Messages, 2> messages;
   /// Present if the messages travel as fp8.
   std::optional<Fp8Collective> fp8;
-  int64_t codesOffset = 0;
 
   const Sizes *sizes = nullptr;
   shardrt_collective_kind kind = SHARDRT_ALL_REDUCE;

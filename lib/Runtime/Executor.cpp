@@ -37,9 +37,8 @@ Executor::Executor(const format::Program &program,
   for (const format::Step *step : *entry.schedule()) {
     std::unique_ptr<Collective> &collective = collectives.emplace_back();
     if (const auto *start = step->action_as_CollectiveStart()) {
-      collective = std::make_unique<Collective>(*start, context, layout);
+      collective = std::make_unique<Collective>(*start, context);
     } else if (const auto *wait = step->action_as_CollectiveWait()) {
-      collectives[wait->start()]->releaseStaging(layout);
       placeRelay(wait->start(), collectives.size() - 1);
     } else if (step->action_as_StatusAgreement()) {
       allRanks = &context.getWorld();
@@ -173,9 +172,9 @@ void Executor::runSchedule(const Sizes &allSizes, std::byte *scratch,
                           addresses.resolve(*agreement->result(), sizes),
                           sizeof(int32_t));
     else if (const auto *wait = step.action_as_CollectiveWait())
-      collectives[wait->start()]->wait(addresses, scratch);
+      collectives[wait->start()]->wait(addresses);
     else
-      collectives[index]->start(addresses, scratch);
+      collectives[index]->start(addresses);
     if (tracer)
       tracer->noteStep(index);
   }

@@ -4,6 +4,7 @@
 #define SHARDC_LIB_RUNTIME_EXECUTOR_H
 
 #include "Collective.h"
+#include "MemoryLayout.h"
 #include "RankWeights.h"
 
 namespace shardc::runtime {

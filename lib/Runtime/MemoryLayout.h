@@ -6,36 +6,24 @@
 #include "Device.h"
 #include "Error.h"
 
-#include <map>
+#include <utility>
 
 namespace shardc::runtime {
 
 class MemoryLayout {
 public:
-  /// Returns the lowest aligned offset at which `bytes` are free.
+  /// Returns the aligned offset of another buffer.
   int64_t reserve(int64_t bytes) {
-    // An empty buffer takes room too, so that its offset identifies it.
+    // An empty buffer takes room too, so that its address is a valid one.
     bytes = (bytes / Device::kAlignment + 1) * Device::kAlignment;
-    int64_t offset = 0;
-    for (auto [begin, end] : taken) {
-      if (begin - offset >= bytes)
-        break;
-      offset = end;
-    }
-    if (bytes > INT64_MAX - offset)
+    if (bytes > INT64_MAX - totalBytes)
       fail(SHARDRT_ERROR_OUT_OF_MEMORY, "the program's memory overflows");
-    totalBytes = std::max(totalBytes, taken[offset] = offset + bytes);
-    return offset;
+    return std::exchange(totalBytes, totalBytes + bytes);
   }
-
-  /// Lets later buffers use the place of the one at `offset`.
-  void release(int64_t offset) { taken.erase(offset); }
 
   int64_t getTotalBytes() const { return totalBytes; }
 
 private:
-  /// From the start of each buffer to its end.
-  std::map<int64_t, int64_t> taken;
   int64_t totalBytes = 0;
 };
 

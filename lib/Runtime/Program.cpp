@@ -79,7 +79,8 @@ private:
             .inputs = describeEach<shardrt_tensor_info>(*entry.inputs()),
             .num_outputs = entry.outputs()->size(),
             .outputs = describeEach<shardrt_tensor_info>(*entry.outputs()),
-            .flops = entry.flops()};
+            .flops = entry.flops(),
+            .peak_bytes = countPeakBytes(entry)};
   }
 
   template <typename Info, typename List>
@@ -96,6 +97,15 @@ private:
     for (uint32_t dim = 0; dim < shape.size(); ++dim)
       values[dim] = sizes.on(0)[shape[dim]];
     return values;
+  }
+
+  uint64_t countPeakBytes(const format::EntryPoint &entry) const {
+    uint64_t bytes = entry.arena_bytes();
+    for (const auto *tensors :
+         {program.weights(), entry.inputs(), entry.outputs()})
+      for (const format::Tensor *tensor : *tensors)
+        bytes += tensor->max_local_bytes();
+    return bytes;
   }
 
   uint64_t countParameterBytes() const {

@@ -2,6 +2,7 @@
 
 #include "Verifier.h"
 
+#include "Device.h"
 #include "Error.h"
 #include "Routine.h"
 #include "TensorType.h"
@@ -358,6 +359,17 @@ void Verifier::verify(const format::CollectiveStart &start) {
     checkBytes(transfer->max_source_bytes());
     checkBytes(transfer->max_destination_bytes());
   }
+  uint64_t stagingEnd = 0;
+  for (uint64_t bytes :
+       {start.staging_offset(), start.source_staging_bytes(),
+        start.destination_staging_bytes(), start.wire_staging_bytes()}) {
+    checkBytes(bytes);
+    if (bytes % Device::kAlignment != 0)
+      failMalformed("a collective's staging memory is misaligned");
+    stagingEnd += bytes;
+  }
+  if (stagingEnd > entry->arena_bytes())
+    failMalformed("a collective's staging memory is outside the arena");
   verifyWireFormat(start);
 }
 

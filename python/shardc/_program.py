@@ -119,6 +119,11 @@ class Program:
         return self._entry.flops
 
     @property
+    def peak_bytes(self) -> int:
+        """What a rank holds in a call, of weights, inputs, outputs and temporaries."""
+        return self._entry.peak_bytes
+
+    @property
     def result_placements(self) -> list[list[AxisPlacement] | None]:
         """The placement of each flattened result on the ranks, or None if none describes it."""
         results = self._entry.outputs[: self._result_count]

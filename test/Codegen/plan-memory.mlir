@@ -69,3 +69,24 @@ func.func @returned_argument(%x: tensor<4xf32>) -> tensor<4xf32> {
   // expected-error@+1 {{result 0 has no memory of its own; tie the buffers first}}
   return %x : tensor<4xf32>
 }
+
+// -----
+
+!kib = tensor<256xf32>
+
+module attributes {spmd.mesh = #spmd.mesh<x = 2>, nn.per_rank} {
+// CHECK-LABEL: @a_collective_holds_its_memory_until_the_wait
+// CHECK: math.exp {{.*}}<arena 0>
+// CHECK-NEXT: spmd.all_reduce {{.*}} exec.staging = #exec.address<arena 1024>
+// CHECK-NEXT: math.sin {{.*}}<arena 3072>
+// CHECK: math.cos {{.*}}<arena 0>
+func.func @a_collective_holds_its_memory_until_the_wait(%x: !kib) -> (!kib, !kib) {
+  %0 = math.exp %x : !kib
+  %1:2 = spmd.all_reduce %0, %x <([256] sum<x:2>, [256] sum<x:2>) -> ([256], [256])>
+      : !kib, !kib -> !kib, !kib
+  %2 = math.sin %x : !kib
+  %3:2 = exec.wait %1#0, %1#1 : !kib, !kib
+  %4 = math.cos %x : !kib
+  return %3#0, %3#1 : !kib, !kib
+}
+}

@@ -215,6 +215,19 @@ void ProgramBuilder::copy(format::Address from, format::Address to,
   call("copy", {from, to}, {apply(Opcode::Mul, count(layout), sizeof(float))});
 }
 
+/// Beyond the part of the arena that tests use, and the collectives in flight.
+void ProgramBuilder::reserveStaging(format::CollectiveStartT &start) {
+  if (numInFlight++ == 0)
+    stagingEnd = kMaxBytes;
+  uint64_t bytes = kMaxBytes * start.transfers.size();
+  start.staging_offset = stagingEnd;
+  start.source_staging_bytes = start.destination_staging_bytes = bytes;
+  start.wire_staging_bytes =
+      wireFormat == format::WireFormat::Native ? 0 : bytes;
+  stagingEnd += 2 * bytes + start.wire_staging_bytes;
+  getEntry().arena_bytes = std::max(getEntry().arena_bytes, stagingEnd);
+}
+
 uint32_t ProgramBuilder::start(CollectiveKind kind,
                                const std::vector<int> &axes,
                                const std::vector<Move> &moves,
@@ -236,6 +249,7 @@ uint32_t ProgramBuilder::start(CollectiveKind kind,
     transfer->max_source_bytes = transfer->max_destination_bytes = kMaxBytes;
     start.transfers.push_back(std::move(transfer));
   }
+  reserveStaging(start);
   addStep(std::move(start));
   return getEntry().schedule.size() - 1;
 }
@@ -243,6 +257,7 @@ uint32_t ProgramBuilder::start(CollectiveKind kind,
 void ProgramBuilder::wait(uint32_t start) {
   format::CollectiveWaitT wait;
   wait.start = start;
+  --numInFlight;
   addStep(wait);
 }
 

@@ -116,6 +116,10 @@ private:
   std::unique_ptr<format::RegionT> getRegion(const Layout &layout);
   std::unique_ptr<format::TensorT> getTensor(std::string name, const Layout &,
                                              ElementType type);
+  void reserveStaging(format::CollectiveStartT &start);
+
+  int numInFlight = 0;
+  uint64_t stagingEnd = 0;
 };
 
 } // namespace shardc::test

@@ -76,6 +76,8 @@ TEST(Program, RefusesBadIndices) {
   expectRefused("nothing waits for step 1",
                 [](auto &, auto &entry) { entry.schedule.pop_back(); });
   expectRefused("no collective in flight", [](auto &b, auto &) { b.wait(1); });
+  expectRefused("staging memory is outside the arena",
+                [](auto &, auto &entry) { entry.arena_bytes = 256; });
   expectRefused("has size 0",
                 [](auto &b, auto &) { b.program.mesh[0]->size = 0; });
 }

@@ -35,7 +35,12 @@ def nll_loss():
     return {"scores": scores, "labels": labels}, {"loss": F.nll_loss(scores, labels)}
 
 
-@pytest.mark.parametrize("example", [softmax, layer_norm, nll_loss])
+def per_rank():
+    x, w = torch.randn(4, 16), torch.randn(16, 6)
+    return {"arg0": x, "arg1": w}, {"result0": (x.tanh() @ w).softmax(1)}
+
+
+@pytest.mark.parametrize("example", [softmax, layer_norm, nll_loss, per_rank])
 @pytest.mark.parametrize("partition_first", [False, True])
 def test_example(example, partition_first, tmp_path):
     source, program = ROOT / f"examples/mlir/{example.__name__}.mlir", tmp_path / "m.shard"

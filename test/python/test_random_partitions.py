@@ -7,6 +7,7 @@ import itertools
 import math
 import os
 import random
+import re
 
 import pytest
 import sympy
@@ -326,15 +327,27 @@ def gradient(loss, x):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDC_RANDOM_PROGRAMS", "150"))))
 def test_random_program(seed, tmp_path):
-    mesh = random.Random(seed).choice(MESHES)
-    check(
-        lambda graph: ShardedGenerator(graph, seed).build_sharded(),
-        tmp_path,
-        [{N: 3, M: 5}, {N: 0, M: 1}],
-        make_graph=lambda sizes: ShardedGraph(sizes, mesh),
-        rtol=1e-9,
-        atol=1e-9,
-    )
+    choose = random.Random(seed).choice
+    mesh = choose(MESHES)
+    flags = choose([[], ["--bucket-bytes=0"], ["--latency=0", "--bandwidth=x=0.1"]])
+
+    def check_with(*more):
+        check(
+            lambda graph: ShardedGenerator(graph, seed).build_sharded(),
+            tmp_path,
+            [{N: 3, M: 5}, {N: 0, M: 1}],
+            flags=[*flags, *more],
+            make_graph=lambda sizes: ShardedGraph(sizes, mesh),
+            rtol=1e-9,
+            atol=1e-9,
+        )
+
+    if seed % 3 != 0:
+        return check_with()
+    # The least memory that the compiler can do with.
+    with pytest.raises(RuntimeError, match="a rank needs") as refusal:
+        check_with("--memory-limit=1")
+    return check_with("--memory-limit=" + re.search(r"needs (\d+)", str(refusal.value))[1])
 
 
 def every_layout():
@@ -353,12 +366,12 @@ def every_layout():
 def test_every_pair_of_layouts(source, tmp_path):
     def build(graph):
         # Summing over a split dimension gives parts that differ and have both signs.
-        x = graph.input([6, 5, 6])
-        axes = source.partition("sum")[2]
-        graph.argument_attributes[x.name] = [f"spmd.layout = #spmd.layout<[6{axes}, 5, 6]>"]
-        x = graph.constrain(graph.reduce("sum", x, [0]), f"#spmd.layout<{source}>")
-        results = []
+        axes, results = source.partition("sum")[2], []
         for index, target in enumerate(every_layout()):
+            # Reshards of one value would be planned together, and not each from the source.
+            x = graph.input([6, 5, 6])
+            graph.argument_attributes[x.name] = [f"spmd.layout = #spmd.layout<[6{axes}, 5, 6]>"]
+            x = graph.constrain(graph.reduce("sum", x, [0]), f"#spmd.layout<{source}>")
             text = f"spmd.reshard {x.name} <({source}) -> ({target})> : {{type}} -> {{type}}"
             results.append(graph.add(text, x.shape, x.expected))
             graph.result_attributes[index] = [f"spmd.layout = #spmd.layout<{target}>"]

@@ -122,14 +122,41 @@ def OutlineKernelsPass : Pass<"exec-outline-kernels", "::mlir::ModuleOp"> {
   let statistics = [Statistic<"numKernels", "kernels", "Distinct kernels">];
 }
 
+def LimitMemoryPass : Pass<"exec-limit-memory", "::mlir::ModuleOp"> {
+  let summary = "Makes each entry point fit the module's `memory_limit`";
+  let description = [{
+    The limit covers a rank's weights, inputs, outputs and arena. An entry point
+    that fits is left as it is. Any other gets smaller buckets, each just where
+    it is needed. Then, for as long as it does not fit, gathered tensors that
+    idle at its peak are dropped, and gathered again for their next use.
+
+    If that is not enough, the error names a limit that can be met.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
+def OverlapPass : Pass<"exec-overlap", "::mlir::ModuleOp"> {
+  let summary = "Gives each collective its wait, with compute in between";
+  let description = [{
+    A collective that frees as much memory as it takes, such as the reduction of
+    a gradient, starts as soon as it can. One that takes more, such as the
+    gather of a weight, starts when it is the next to be needed. A wait comes
+    when nothing else can go on, or when four collectives are in flight.
+
+    It stays within the module's `memory_limit`, and in any case adds no more
+    than four collectives' worth of memory. With `overlap = false`, each wait
+    follows its start.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
 def PlanMemoryPass : Pass<"exec-plan-memory", "::mlir::func::FuncOp"> {
   let summary = "Gives an address to every result of a step";
   let description = [{
     What the function returns is written to its output, or to the weight that it
     updates. The rest shares an arena, in which a tensor takes its largest size
-    from the step that writes it to the last that reads it.
-
-    Runs after the kernels are lowered, since they may ask for scratch memory.
+    from the step that writes it to the last that reads it. A collective holds
+    its tensors, and the memory in which it stages messages, until its wait.
   }];
   let dependentDialects = ["::shardc::exec::ExecDialect"];
 }

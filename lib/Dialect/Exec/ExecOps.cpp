@@ -92,6 +92,7 @@ LogicalResult ExecDialect::verifyOperationAttribute(Operation *op,
     return verifyAddresses(op, value);
   bool isCount = name == kArenaBytesAttrName || name == kFlopsAttrName;
   if ((isCount && isa<IntegerAttr>(value)) ||
+      (name == kStagingAttrName && isa<AddressAttr>(value)) ||
       (name == kRowsAttrName && isa<nn::SizeAttr>(value)))
     return success();
   return op->emitOpError() << "has an unknown or mistyped attribute '" << name
@@ -139,6 +140,15 @@ LogicalResult FusionOp::verifyRegions() {
   auto yield = dyn_cast<YieldOp>(getBody()->back());
   if (!yield || !llvm::equal(yield.getOperandTypes(), getResultTypes()))
     return emitOpError("expects its body to yield a value like each result");
+  return success();
+}
+
+LogicalResult WaitOp::verify() {
+  if (getPending().empty() || !getStart() ||
+      !getStart()->hasTrait<nn::MovesShards>() ||
+      !llvm::equal(getPending(), getStart()->getResults()) ||
+      !llvm::all_of(getPending(), std::mem_fn(&Value::hasOneUse)))
+    return emitOpError("must be the only user of all a collective's results");
   return success();
 }
 

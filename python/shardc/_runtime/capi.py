@@ -76,6 +76,7 @@ class EntryInfo(Structure):
         *_list_of("inputs", TensorInfo),
         *_list_of("outputs", TensorInfo),
         ("flops", c_uint64),
+        ("peak_bytes", c_uint64),
     )
 
 

@@ -71,6 +71,7 @@ class Entry:
         self.inputs = [TensorInfo.read(x) for x in capi.items(info, "inputs")]
         self.outputs = [TensorInfo.read(x) for x in capi.items(info, "outputs")]
         self.flops: int = info.flops
+        self.peak_bytes: int = info.peak_bytes
 
     def call(self, inputs: Sequence[Tensor]) -> capi.Call:
         """A call that still lacks its outputs."""

@@ -52,7 +52,10 @@ static Value buildReshard(OpOperand &use, Value source, const Layout &from,
   std::string reason = describeMaker(maker, function) + " " +
                        getLayout(maker).str() + ", but " +
                        describeUser(use, function) + " " + to.str();
+  // Parts are of no use until they are combined, so that may begin at once.
   OpBuilder builder(user);
+  if (from.partial && source.getDefiningOp())
+    builder.setInsertionPointAfterValue(source);
   return ReshardOp::create(
              builder, blamesMaker ? maker.getLoc() : user->getLoc(),
              source.getType(), source,

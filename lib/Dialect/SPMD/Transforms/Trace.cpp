@@ -2,6 +2,7 @@
 
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Dialect/SPMD/IR/Options.h"
 #include "shardc/Dialect/SPMD/IR/SPMDOps.h"
 #include "shardc/Dialect/SPMD/Transforms/Passes.h"
 
@@ -102,8 +103,15 @@ struct TracePass : spmd::impl::TracePassBase<TracePass> {
       if (oneRank)
         removeLayouts(function);
     }
+    NamedAttrList options(
+        module->getAttrOfType<DictionaryAttr>(kOptionsAttrName));
+    // Every value is now kept, which the limit was not meant for.
+    options.erase("memory_limit");
+    module->removeAttr(kOptionsAttrName);
     if (oneRank)
       module->removeAttr(kMeshAttrName);
+    else if (!options.empty())
+      module->setAttr(kOptionsAttrName, options.getDictionary(&getContext()));
   }
 };
 } // namespace

@@ -22,6 +22,7 @@ namespace shardc::exec {
 // ExecBase.td says what each of these means.
 inline constexpr StringLiteral kTiedAttrName = "exec.tied";
 inline constexpr StringLiteral kAddressesAttrName = "exec.addresses";
+inline constexpr StringLiteral kStagingAttrName = "exec.staging";
 inline constexpr StringLiteral kRowsAttrName = "exec.rows";
 inline constexpr StringLiteral kArenaBytesAttrName = "exec.arena_bytes";
 inline constexpr StringLiteral kFlopsAttrName = "exec.flops";

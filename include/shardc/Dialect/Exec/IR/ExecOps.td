@@ -116,6 +116,30 @@ def Exec_YieldOp : Exec_Op<"yield", [Terminator, HasParent<"FusionOp">]> {
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
+def Exec_WaitOp : Op<Exec_Dialect, "wait", [
+    RangedTypesMatchWith<"results are like the operands", "pending", "results",
+                         "$_self">]> {
+  let summary = "Waits for a collective, which then only starts where it stands";
+  let description = [{
+    It takes all results of the collective, which nothing else may read, and
+    gives them back in the same memory.
+
+    ```mlir
+    %pending = spmd.all_reduce %x <([4] sum<dp:2>) -> ([4])>
+        : tensor<4xf32> -> tensor<4xf32>
+    %other = exec.launch @kernels::@exp_0(%y) : (tensor<4xf32>) -> tensor<4xf32>
+    %sum = exec.wait %pending : tensor<4xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<NN_Tensor>:$pending);
+  let results = (outs Variadic<NN_Tensor>:$results);
+  let assemblyFormat = "$pending attr-dict `:` type($pending)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    Operation *getStart() { return getPending().front().getDefiningOp(); }
+  }];
+}
+
 def Exec_LaunchOp
     : Exec_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Runs a kernel";
