@@ -1,7 +1,8 @@
 //===- shardrt.h - The C API of the shardc runtime ----------------*- C -*-===//
 //
 // A *program* is a loaded .shard file: immutable, and cheap to inspect. An
-// *instance* is a program with ranks started and weights in their memory.
+// *instance* is a program with ranks started and weights in their memory. A
+// *group* runs collectives on your own tensors, among an instance's ranks.
 //
 // Errors. A function that can fail returns a `shardrt_error *`, which is null
 // on success. Nothing throws, prints or ends the process.
@@ -9,7 +10,8 @@
 // Ownership. You own each non-const handle that the library gives you, and pass
 // it to its `_destroy` function, in any order; destroying null does nothing. A
 // const pointer is borrowed, and lives as long as the handle it came from. The
-// library keeps none of your pointers after a function returns.
+// library keeps none of your pointers after a function returns, except for the
+// tensors' data of a request.
 //
 // Threads. Any thread may call any function at any time, except on a handle
 // that is being destroyed. Calls on one instance take turns, and so do all
@@ -25,6 +27,7 @@
 #ifndef SHARDRT_SHARDRT_H
 #define SHARDRT_SHARDRT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -84,6 +87,8 @@ typedef enum shardrt_dtype {
   SHARDRT_BF16 = 6,
   SHARDRT_F32 = 7,
   SHARDRT_F64 = 8,
+  /// Only for groups. A program takes unsigned bytes as `SHARDRT_I8`.
+  SHARDRT_U8 = 9,
   /// Not a type: this leaves room for the values of later releases.
   SHARDRT_DTYPE_MAX = INT32_MAX,
 } shardrt_dtype;
@@ -218,6 +223,12 @@ SHARDRT_API shardrt_error *shardrt_program_load_file(const char *path,
 SHARDRT_API shardrt_error *
 shardrt_program_load_memory(const void *data, size_t size,
                             shardrt_program **program);
+
+/// Makes a program that is only a mesh, for groups that need no model. `target`
+/// is "cpu" or "cuda".
+SHARDRT_API shardrt_error *shardrt_program_create_empty(
+    const char *target, size_t num_axes, const char *const *axis_names,
+    const int64_t *axis_sizes, shardrt_program **program);
 
 SHARDRT_API void shardrt_program_destroy(shardrt_program *);
 
@@ -438,6 +449,145 @@ SHARDRT_API shardrt_error *shardrt_instance_start_trace(shardrt_instance *);
 /// null. If the file cannot be written, the trace goes on.
 SHARDRT_API shardrt_error *shardrt_instance_stop_trace(shardrt_instance *,
                                                        const char *path);
+
+//===----------------------------------------------------------------------===//
+// Groups
+//===----------------------------------------------------------------------===//
+
+/// For each rank of this process, the ranks that differ from it only along some
+/// mesh axes. A member's *position* is its index among them.
+///
+/// A call on a group serves all ranks of this process, so its arrays have an
+/// element for each. In a job, all members make the same calls in the same
+/// order, counting those on the instance and its other groups. If one passes
+/// an invalid argument, or they do not fit together, the call fails on all,
+/// writes nothing, and leaves the group usable.
+typedef struct shardrt_group shardrt_group;
+
+/// No `axes` mean all of them. In a job, all processes call this together.
+SHARDRT_API shardrt_error *shardrt_group_create(shardrt_instance *,
+                                                size_t num_axes,
+                                                const char *const *axes,
+                                                shardrt_group **group);
+
+SHARDRT_API void shardrt_group_destroy(shardrt_group *);
+
+typedef struct shardrt_group_info {
+  size_t size;
+  size_t num_local_ranks;
+  const size_t *positions;
+  /// For each local rank, the `size` ranks of its group, in ascending order.
+  const size_t *const *members;
+} shardrt_group_info;
+
+SHARDRT_API const shardrt_group_info *
+shardrt_group_get_info(const shardrt_group *);
+
+typedef enum shardrt_wire_format {
+  SHARDRT_WIRE_EXACT = 0,
+  SHARDRT_WIRE_E4M3 = 1,
+  SHARDRT_WIRE_E5M2 = 2,
+  SHARDRT_WIRE_FORMAT_MAX = INT32_MAX,
+} shardrt_wire_format;
+
+/// A collective on your own tensors, which are cut and joined along dimension
+/// 0, in the order of the positions. A tensor without dimensions is one row.
+///
+///   kind            a member's output
+///   all_reduce      what `combiner` makes of all inputs
+///   reduce_scatter  its rows of that, as many as the output has
+///   all_gather      the rows of all inputs, however many each has
+///   all_to_all      its piece of each input
+///   permute         the input of the member that has it as its target
+///   broadcast       the input of `root`; the other inputs are not read
+///
+/// An output overlaps no other tensor, except that in an all-reduce or a
+/// broadcast it may be the rank's input. For a CUDA program, each tensor is on
+/// the host or on the GPU of its rank.
+typedef struct shardrt_group_call {
+  /// `sizeof(shardrt_group_call)`.
+  size_t struct_size;
+  shardrt_collective_kind kind;
+  size_t num_local_ranks;
+  const shardrt_tensor *inputs;
+  const shardrt_tensor *outputs;
+  shardrt_combiner combiner;
+  /// Floats may travel as fp8, except in a broadcast, a max, a min or a
+  /// product.
+  shardrt_wire_format wire_format;
+  /// A position.
+  size_t root;
+  /// For a permute, the target of each position: each position once.
+  const size_t *targets;
+  /// For an all-to-all, each local rank's rows for each position. Null cuts the
+  /// inputs as `torch.chunk` does.
+  const int64_t *const *splits;
+  /// Null, or for each local rank a stream as in `shardrt_call`.
+  void *const *streams;
+} shardrt_group_call;
+
+/// Returns when the outputs are complete.
+SHARDRT_API shardrt_error *shardrt_group_run(shardrt_group *,
+                                             const shardrt_group_call *call);
+
+/// As `shardrt_instance_refuse_call`, for the members of the group.
+SHARDRT_API shardrt_error *shardrt_group_refuse_call(shardrt_group *,
+                                                     const char *reason);
+
+/// A call that runs in the background.
+typedef struct shardrt_request shardrt_request;
+
+/// Returns at once, and uses the tensors' data until the request is done. An
+/// instance's requests run in order, and before its later calls. An error in
+/// `call` is the request's.
+SHARDRT_API shardrt_error *shardrt_group_start(shardrt_group *,
+                                               const shardrt_group_call *call,
+                                               shardrt_request **request);
+
+SHARDRT_API bool shardrt_request_is_done(const shardrt_request *);
+
+/// Returns what `shardrt_group_run` would have, each time that it is called.
+SHARDRT_API shardrt_error *shardrt_request_wait(const shardrt_request *);
+
+/// Waits until the request is done.
+SHARDRT_API void shardrt_request_destroy(shardrt_request *);
+
+/// Tensors with distinct names. This struct will never grow.
+typedef struct shardrt_data {
+  size_t num_tensors;
+  const char *const *names;
+  const shardrt_tensor *tensors;
+} shardrt_data;
+
+typedef struct shardrt_data_call {
+  /// `sizeof(shardrt_data_call)`.
+  size_t struct_size;
+  /// A position.
+  size_t root;
+  size_t num_local_ranks;
+  /// Only a root's element is read. It may be null in a process without one.
+  const shardrt_data *data;
+  /// Null, or the dtype that every tensor must have.
+  const shardrt_dtype *dtype;
+  /// As in `shardrt_group_call`.
+  void *const *streams;
+} shardrt_data_call;
+
+/// What a broadcast of data has delivered, in host memory.
+typedef struct shardrt_received shardrt_received;
+
+/// Gives every member, the root too, a copy of the root's tensors, of which the
+/// others need know nothing. It takes two transport operations, however many
+/// tensors there are.
+SHARDRT_API shardrt_error *
+shardrt_group_broadcast_data(shardrt_group *, const shardrt_data_call *call,
+                             shardrt_received **received);
+
+/// Returns null if `local_rank` is out of range. You may write to the tensors.
+SHARDRT_API const shardrt_data *shardrt_received_get(const shardrt_received *,
+                                                     size_t local_rank);
+
+SHARDRT_API void shardrt_received_destroy(shardrt_received *);
 
 // NOLINTEND(readability-identifier-naming)
 

@@ -28,9 +28,18 @@ add_library(ShardrtCore STATIC
   Collective.cpp
   Combine.cpp
   DeviceGroup.cpp
+  EmptyProgram.cpp
   Executor.cpp
   Fp8/CpuCodec.cpp
   Fp8/Fp8Collective.cpp
+  Group/BroadcastData.cpp
+  Group/CallerTensor.cpp
+  Group/Group.cpp
+  Group/GroupCollective.cpp
+  Group/Memberships.cpp
+  Group/Parcel.cpp
+  Group/Route.cpp
+  Group/TaskQueue.cpp
   Instance.cpp
   Job/Agreement.cpp
   Job/Bootstrap.cpp
@@ -141,6 +150,7 @@ configure_file(Job/Libraries.h.in
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 add_library(shardrt SHARED
   CApi/Error.cpp
+  CApi/Group.cpp
   CApi/Instance.cpp
   CApi/Program.cpp)
 target_include_directories(shardrt PUBLIC ${PROJECT_SOURCE_DIR}/include)

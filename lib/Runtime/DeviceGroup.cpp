@@ -18,11 +18,20 @@ public:
     return devices;
   }
   void admit(std::initializer_list<CallerTensors>, void *stream) override {
+    refuseStream(stream);
+  }
+  std::function<void()> admitToRank(size_t, std::span<const RankTensor>,
+                                    void *stream) const override {
+    refuseStream(stream);
+    return [] {};
+  }
+
+private:
+  static void refuseStream(void *stream) {
     if (stream)
       failArgument("the call has a stream, but the program is for CPUs");
   }
 
-private:
   std::vector<std::shared_ptr<Device>> devices;
 };
 } // namespace

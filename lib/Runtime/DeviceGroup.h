@@ -19,6 +19,13 @@ struct CallerTensors {
   std::span<const shardrt_tensor> values;
 };
 
+/// A tensor of the caller that is for one rank alone.
+struct RankTensor {
+  std::string_view name;
+  /// Null if there are no elements.
+  const std::byte *data;
+};
+
 class DeviceGroup {
 public:
   virtual ~DeviceGroup() = default;
@@ -36,6 +43,13 @@ public:
   /// after that of the caller's `stream`.
   virtual void admit(std::initializer_list<CallerTensors> tensors,
                      void *stream) = 0;
+
+  /// Fails unless the tensors are on the host or on the device of the local
+  /// rank `index`. Returns a function that orders the device's later work after
+  /// what `stream` has been given by now. Any thread may call this.
+  virtual std::function<void()> admitToRank(size_t index,
+                                            std::span<const RankTensor> tensors,
+                                            void *stream) const = 0;
 };
 
 /// The ranks that are in this process.

@@ -19,7 +19,8 @@ getTimeout(const shardrt_instance_options &options) {
 
 /// The most that a rank puts into one reduction.
 static int64_t findLargestReduction(const format::Program &program) {
-  __int128 largest = sizeof(int32_t);
+  // Nothing foretells a group's, which should not take too many steps.
+  __int128 largest = 1 << 20;
   auto addPartial = [&](const Tables<format::Tensor> &tensors) {
     for (const format::Tensor *tensor : tensors)
       if (tensor->partial()->size() > 0)
@@ -64,7 +65,7 @@ Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
     : context(program, rank, isAlone, device, transport),
       agreement(isAlone ? std::make_optional<Agreement>(context, transport)
                         : std::nullopt),
-      weights(program, sizes, context) {
+      memberships(context, transport), weights(program, sizes, context) {
   int64_t scratchBytes = 0;
   for (const format::EntryPoint *entry : *program.entry_points()) {
     executors.emplace_back(program, *entry, context);
@@ -117,6 +118,7 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
 }
 
 Instance::~Instance() {
+  queue.drain();
   lifetimeTurn = takeTurnOnGpus();
   if (transport->mayUseBuffers())
     std::ignore = ranks.front().release();
@@ -243,10 +245,20 @@ void Instance::stopTrace(const char *path) {
     rank->context.timeline.reset();
 }
 
-std::unique_lock<std::mutex> Instance::takeTurnEvenIfFailed() {
+void Instance::checkNotForked() const {
   if (isForked())
     fail(SHARDRT_ERROR_UNSUPPORTED,
          "the instance was created before a fork; create one in this process");
+}
+
+std::shared_future<void> Instance::post(std::function<void()> task) {
+  checkNotForked();
+  return queue.post(std::move(task));
+}
+
+std::unique_lock<std::mutex> Instance::takeTurnEvenIfFailed() {
+  checkNotForked();
+  queue.drain();
   return std::unique_lock(mutex);
 }
 

@@ -5,6 +5,8 @@
 
 #include "DeviceGroup.h"
 #include "Executor.h"
+#include "Group/Memberships.h"
+#include "Group/TaskQueue.h"
 #include "Job/Agreement.h"
 #include "Job/Job.h"
 #include "Signature.h"
@@ -24,6 +26,7 @@ public:
   ~Instance();
 
   const shardrt_instance_info &getInfo() const { return ownInfo; }
+  const shardrt_program_info &getProgramInfo() const { return info; }
 
   void loadWeights(const std::string &path);
   void setWeight(std::string_view name, const shardrt_tensor &value);
@@ -38,6 +41,19 @@ public:
 
   /// Whether this is a copy in a forked process, which lacks the threads.
   bool isForked() const { return getpid() != process; }
+  void checkNotForked() const;
+
+  /// Runs `task` in the background, before any later turn but its own.
+  std::shared_future<void> post(std::function<void()> task);
+  const DeviceGroup &getDevices() const { return *devices; }
+
+  /// A group builds its calls from the rest, which need the turn.
+  std::unique_lock<std::mutex> takeTurn();
+  /// `index` counts the local ranks.
+  void onEachRank(FunctionRef<void(int index)> task);
+  Memberships &getMemberships(int index) { return ranks[index]->memberships; }
+  void checkOrRefuse(FunctionRef<void()> check);
+  void agreeOn(Agreement::Digest digest, FunctionRef<std::string()> describe);
 
 private:
   struct Rank {
@@ -47,6 +63,7 @@ private:
     RankContext context;
     /// Only in a job.
     std::optional<Agreement> agreement;
+    Memberships memberships;
     RankWeights weights;
     /// One for each entry point. They take turns with `scratch`.
     std::vector<Executor> executors;
@@ -57,14 +74,9 @@ private:
            const shardrt_instance_options &options,
            const std::optional<Job> &job);
 
-  std::unique_lock<std::mutex> takeTurn();
   std::unique_lock<std::mutex> takeTurnEvenIfFailed();
   std::unique_lock<std::recursive_mutex> takeTurnOnGpus() const;
-  /// `index` counts the local ranks.
-  void onEachRank(FunctionRef<void(int index)> task);
-  void checkOrRefuse(FunctionRef<void()> check);
   void tellRefusal(std::string_view reason);
-  void agreeOn(Agreement::Digest digest, FunctionRef<std::string()> describe);
   void agreeOnCall(size_t entry, const shardrt_call &call);
   void admitCall(size_t entry, const shardrt_call &call);
   void admitWeight(size_t weight, const shardrt_tensor &value);
@@ -85,6 +97,7 @@ private:
   /// The message of a failure that a device did not recover from.
   std::optional<std::string> fatalFailure;
   std::mutex mutex;
+  TaskQueue queue;
   pid_t process = getpid();
 };
 

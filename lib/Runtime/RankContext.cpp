@@ -55,10 +55,10 @@ Communicator &RankContext::getCommunicator(const std::vector<int> &members) {
   return *communicator;
 }
 
-Communicator &RankContext::getWorld() {
+std::vector<int> RankContext::listAllRanks() const {
   std::vector<int> members(numRanks);
   std::iota(members.begin(), members.end(), 0);
-  return getCommunicator(members);
+  return members;
 }
 
 Communicator *

@@ -21,8 +21,8 @@ public:
   /// Connects on first use, so ranks must ask in one order, and before a call.
   Communicator &getCommunicator(const std::vector<int> &members);
 
-  /// The group of all ranks.
-  Communicator &getWorld();
+  std::vector<int> listAllRanks() const;
+  Communicator &getWorld() { return getCommunicator(listAllRanks()); }
 
   /// Returns null if `tensor` is not partial.
   Communicator *getPartialCommunicator(const format::Tensor &tensor);
@@ -37,7 +37,8 @@ public:
 
 private:
   Transport &transport;
-  size_t maxInFlight = 1;
+  /// A group's all-reduce in fp8 has two.
+  size_t maxInFlight = 2;
   std::map<std::vector<int>, std::unique_ptr<Communicator>> communicators;
 };
 

@@ -18,7 +18,7 @@ struct ElementTraits {
 /// Indexed by `shardrt_dtype`.
 static constexpr ElementTraits kElementTraits[] = {
     {"bool", 1}, {"i8", 1},   {"i16", 2}, {"i32", 4}, {"i64", 8},
-    {"f16", 2},  {"bf16", 2}, {"f32", 4}, {"f64", 8}};
+    {"f16", 2},  {"bf16", 2}, {"f32", 4}, {"f64", 8}, {"u8", 1}};
 
 int64_t getElementBytes(shardrt_dtype dtype) {
   return kElementTraits[dtype].bytes;

@@ -14,7 +14,7 @@
 namespace shardc::runtime {
 
 inline bool isValid(shardrt_dtype dtype) {
-  return dtype >= SHARDRT_BOOL && dtype <= SHARDRT_F64;
+  return dtype >= SHARDRT_BOOL && dtype <= SHARDRT_U8;
 }
 
 int64_t getElementBytes(shardrt_dtype dtype);

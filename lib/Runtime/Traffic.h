@@ -63,6 +63,13 @@ public:
 
   Reading read(shardrt_collective_kind kind) const { return readings[kind]; }
 
+  uint64_t countAllBytes() const {
+    uint64_t total = 0;
+    for (const Reading &reading : readings)
+      total += reading.bytes;
+    return total;
+  }
+
 private:
   std::array<Reading, kNumKinds> readings;
 };

@@ -61,6 +61,7 @@ gtest_discover_tests(RuntimeTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 shardc_test_on_gpus_too(RuntimeTests
   "Checkpoints.*:Collective.*:Instance*:LibraryCall.*:MatmulTest*:Trace.*:Weights.*-*OnTheCpu")
 
+add_subdirectory(Group)
 add_subdirectory(Job)
 add_subdirectory(Transport)
 

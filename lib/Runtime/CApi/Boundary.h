@@ -10,8 +10,9 @@ struct shardrt_program {
   std::shared_ptr<const shardc::runtime::Program> program;
 };
 
-struct shardrt_instance : shardc::runtime::Instance {
-  using Instance::Instance;
+struct shardrt_instance {
+  /// Its groups and their requests share it.
+  std::shared_ptr<shardc::runtime::Instance> instance;
 };
 
 namespace shardc::runtime {

@@ -4,6 +4,16 @@
 
 using namespace shardc::runtime;
 
+static Instance &unwrap(shardrt_instance *handle) {
+  return *require(handle, "instance")->instance;
+}
+
+static void destroy(Instance *instance) {
+  // A forked process would wait for ever for threads that it does not have.
+  if (!instance->isForked())
+    delete instance;
+}
+
 shardrt_error *shardrt_instance_create(const shardrt_program *handle,
                                        const shardrt_instance_options *options,
                                        shardrt_instance **instance) {
@@ -15,34 +25,28 @@ shardrt_error *shardrt_instance_create(const shardrt_program *handle,
       require(chosen.devices, "devices");
     if (chosen.job)
       readVersioned(chosen.job, "job");
-    return new shardrt_instance(require(handle, "program")->program, chosen);
+    return new shardrt_instance{
+        {new Instance(require(handle, "program")->program, chosen), destroy}};
   });
 }
 
-void shardrt_instance_destroy(shardrt_instance *instance) {
-  // A forked process would wait for ever for threads that it does not have.
-  if (instance && !instance->isForked())
-    delete instance;
-}
+void shardrt_instance_destroy(shardrt_instance *handle) { delete handle; }
 
 const shardrt_instance_info *
-shardrt_instance_get_info(const shardrt_instance *instance) {
-  return &instance->getInfo();
+shardrt_instance_get_info(const shardrt_instance *handle) {
+  return &handle->instance->getInfo();
 }
 
 shardrt_error *shardrt_instance_load_weights(shardrt_instance *instance,
                                              const char *path) {
-  return guard([&] {
-    require(instance, "instance")->loadWeights(require(path, "path"));
-  });
+  return guard([&] { unwrap(instance).loadWeights(require(path, "path")); });
 }
 
 shardrt_error *shardrt_instance_set_weight(shardrt_instance *instance,
                                            const char *name,
                                            const shardrt_tensor *value) {
   return guard([&] {
-    require(instance, "instance")
-        ->setWeight(require(name, "name"), *require(value, "value"));
+    unwrap(instance).setWeight(require(name, "name"), *require(value, "value"));
   });
 }
 
@@ -50,22 +54,18 @@ shardrt_error *shardrt_instance_get_weight(shardrt_instance *instance,
                                            const char *name,
                                            const shardrt_tensor *value) {
   return guard([&] {
-    require(instance, "instance")
-        ->getWeight(require(name, "name"), *require(value, "value"));
+    unwrap(instance).getWeight(require(name, "name"), *require(value, "value"));
   });
 }
 
 shardrt_error *shardrt_instance_run(shardrt_instance *instance,
                                     const shardrt_call *call) {
-  return guard(
-      [&] { require(instance, "instance")->run(readVersioned(call, "call")); });
+  return guard([&] { unwrap(instance).run(readVersioned(call, "call")); });
 }
 
 shardrt_error *shardrt_instance_refuse_call(shardrt_instance *instance,
                                             const char *reason) {
-  return guard([&] {
-    require(instance, "instance")->refuse(require(reason, "reason"));
-  });
+  return guard([&] { unwrap(instance).refuse(require(reason, "reason")); });
 }
 
 shardrt_error *shardrt_instance_get_traffic(shardrt_instance *instance,
@@ -74,18 +74,17 @@ shardrt_error *shardrt_instance_get_traffic(shardrt_instance *instance,
                                             uint64_t *operations,
                                             uint64_t *bytes) {
   return guard([&] {
-    TrafficMeter::Reading reading =
-        require(instance, "instance")->getTraffic(rank, kind);
+    TrafficMeter::Reading reading = unwrap(instance).getTraffic(rank, kind);
     *require(operations, "operations") = reading.operations;
     *require(bytes, "bytes") = reading.bytes;
   });
 }
 
 shardrt_error *shardrt_instance_start_trace(shardrt_instance *instance) {
-  return guard([&] { require(instance, "instance")->startTrace(); });
+  return guard([&] { unwrap(instance).startTrace(); });
 }
 
 shardrt_error *shardrt_instance_stop_trace(shardrt_instance *instance,
                                            const char *path) {
-  return guard([&] { require(instance, "instance")->stopTrace(path); });
+  return guard([&] { unwrap(instance).stopTrace(path); });
 }

@@ -1,6 +1,7 @@
 //===- Program.cpp - The C API's programs ---------------------------------===//
 
 #include "CApi/Boundary.h"
+#include "EmptyProgram.h"
 
 using namespace shardc::runtime;
 
@@ -24,6 +25,20 @@ shardrt_error *shardrt_program_load_memory(const void *data, size_t size,
         static_cast<const uint8_t *>(size ? require(data, "data") : data);
     return new shardrt_program{
         std::make_shared<Program>(std::vector(bytes, bytes + size))};
+  });
+}
+
+shardrt_error *shardrt_program_create_empty(const char *target, size_t numAxes,
+                                            const char *const *axisNames,
+                                            const int64_t *axisSizes,
+                                            shardrt_program **program) {
+  return createHandle(program, [&] {
+    std::vector<shardrt_axis_info> axes;
+    for (size_t axis = 0; axis < numAxes; ++axis)
+      axes.push_back({require(axisNames, "axis_names")[axis],
+                      require(axisSizes, "axis_sizes")[axis]});
+    return new shardrt_program{
+        createEmptyProgram(require(target, "target"), axes)};
   });
 }
 

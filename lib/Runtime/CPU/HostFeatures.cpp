@@ -139,6 +139,8 @@ static constexpr Feature kFeatures[] = {
 
 #endif
 
+std::string_view getHostArchitecture() { return kArchitecture; }
+
 void checkHostFeatures(const format::Program &program) {
   constexpr std::string_view kAdvice = "; compile it again for this machine";
   if (convert(program.architecture()) != kArchitecture)

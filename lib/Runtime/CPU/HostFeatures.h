@@ -7,6 +7,9 @@
 
 namespace shardc::runtime {
 
+/// As `Program.architecture` has it.
+std::string_view getHostArchitecture();
+
 /// Fails, naming what is missing, unless the host can run the program's code.
 void checkHostFeatures(const format::Program &program);
 

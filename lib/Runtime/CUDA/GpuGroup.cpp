@@ -26,6 +26,9 @@ public:
   }
   void admit(std::initializer_list<CallerTensors> tensors,
              void *stream) override;
+  std::function<void()> admitToRank(size_t index,
+                                    std::span<const RankTensor> tensors,
+                                    void *stream) const override;
 
 private:
   std::optional<size_t>
@@ -109,18 +112,14 @@ GpuGroup::findHome(std::initializer_list<CallerTensors> tensors) const {
   return home;
 }
 
-void GpuGroup::admit(std::initializer_list<CallerTensors> tensors,
-                     void *callerStream) {
-  std::optional<size_t> home = findHome(tensors);
-  if (!home)
-    return;
+static CUstream checkStream(const Gpu &gpu, void *callerStream) {
   auto *stream = static_cast<CUstream>(callerStream);
-  Gpu::Scope scope(*gpus[*home]);
+  Gpu::Scope scope(gpu);
   CUcontext context;
   checkCuda(getDriver().streamGetCtx(stream, &context),
             "use the call's stream");
-  if (context != gpus[*home]->getContext())
-    failArgument("the call's tensors are on GPU ", gpus[*home]->getOrdinal(),
+  if (context != gpu.getContext())
+    failArgument("the call's tensors are on GPU ", gpu.getOrdinal(),
                  ", but its stream is not of that GPU's primary context");
   CUstreamCaptureStatus capture;
   checkCuda(getDriver().streamIsCapturing(stream, &capture),
@@ -128,10 +127,36 @@ void GpuGroup::admit(std::initializer_list<CallerTensors> tensors,
   if (capture != CU_STREAM_CAPTURE_STATUS_NONE)
     fail(SHARDRT_ERROR_UNSUPPORTED, "the call's stream is being captured, but ",
          "a call waits for its results");
+  return stream;
+}
 
-  callerEvents[*home].record(stream);
+void GpuGroup::admit(std::initializer_list<CallerTensors> tensors,
+                     void *stream) {
+  std::optional<size_t> home = findHome(tensors);
+  if (!home)
+    return;
+  callerEvents[*home].record(checkStream(*gpus[*home], stream));
   for (Gpu *gpu : gpus)
     callerEvents[*home].holdBack(*gpu, gpu->getComputeStream());
+}
+
+std::function<void()> GpuGroup::admitToRank(size_t index,
+                                            std::span<const RankTensor> tensors,
+                                            void *stream) const {
+  const Gpu &gpu = *gpus[index];
+  bool isOnGpu = false;
+  for (auto [name, data] : tensors) {
+    std::optional<int> ordinal = data ? gpu.locate(data) : std::nullopt;
+    if (ordinal && ordinal != gpu.getOrdinal())
+      failArgument(name, " is on GPU ", *ordinal, ", but that rank uses GPU ",
+                   gpu.getOrdinal());
+    isOnGpu |= ordinal.has_value();
+  }
+  if (!isOnGpu)
+    return [] {};
+  auto event = std::make_shared<Event>(gpu);
+  event->record(checkStream(gpu, stream));
+  return [event, &gpu] { event->holdBack(gpu.getComputeStream()); };
 }
 
 } // namespace shardc::runtime

@@ -10,15 +10,20 @@
 namespace shardc::runtime {
 
 Agreement::Agreement(RankContext &context, Transport &transport)
-    : context(context), transport(transport), world(context.getWorld()),
-      memory(
-          context.device.allocate((context.numRanks + 1) * sizeof(Statement))),
-      says(context.numRanks), statements(context.numRanks),
-      counts(context.numRanks) {}
+    : Agreement(context, transport, context.listAllRanks(), nullptr) {}
+
+Agreement::Agreement(RankContext &context, Transport &transport,
+                     std::vector<int> ranks, TrafficMeter *meter)
+    : context(context), transport(transport), members(std::move(ranks)),
+      communicator(context.getCommunicator(members)), meter(meter),
+      memory(context.device.allocate((members.size() + 1) * sizeof(Statement))),
+      says(members.size()), statements(members.size()), counts(members.size()) {
+}
 
 std::optional<Error> Agreement::propose(Digest digest,
-                                        FunctionRef<std::string()> describe) {
-  return settle({Stance::Proposes, digest.value}, describe);
+                                        FunctionRef<std::string()> describe,
+                                        Values values) {
+  return settle({Stance::Proposes, digest.value, values}, describe);
 }
 
 void Agreement::refuse(std::string_view reason) {
@@ -47,14 +52,17 @@ void Agreement::leave() {
 std::optional<Error> Agreement::settle(Say own,
                                        FunctionRef<std::string()> explain) {
   allGather(&own, says.data(), sizeof(own));
-  if (std::ranges::count(says, own) == context.numRanks)
+  auto differs = [&](const Say &say) {
+    return say.stance != own.stance || say.digest != own.digest;
+  };
+  if (std::ranges::none_of(says, differs))
     return std::nullopt;
 
   constexpr char kPreface[] = "the all_gather that opens a call shows that ";
-  for (int rank = 0; rank < context.numRanks; ++rank) {
-    Stance stance = says[rank].stance;
+  for (size_t position = 0; position < members.size(); ++position) {
+    Stance stance = says[position].stance;
     if (stance != Stance::Proposes && stance != Stance::Refuses)
-      fail(SHARDRT_ERROR_ABORTED, kPreface, "rank ", rank,
+      fail(SHARDRT_ERROR_ABORTED, kPreface, "rank ", members[position],
            stance == Stance::Leaves ? " has left the job"
                                     : " is in another collective");
   }
@@ -65,16 +73,16 @@ std::optional<Error> Agreement::settle(Say own,
   auto other = std::ranges::find(says, Stance::Refuses, &Say::stance);
   bool isRefused = other != says.end();
   if (!isRefused)
-    other = std::ranges::find_if(says, [&](Say say) { return say != own; });
-  int rank = other - says.begin();
-  statements[rank].back() = 0;
+    other = std::ranges::find_if(says, differs);
+  int rank = members[other - says.begin()];
+  Statement &theirs = statements[other - says.begin()];
+  theirs.back() = 0;
   return Error(SHARDRT_ERROR_INVALID_ARGUMENT,
                isRefused ? concat(kPreface, "rank ", rank,
-                                  " has refused it: ", statements[rank].data())
+                                  " has refused it: ", theirs.data())
                          : concat(kPreface, "the ranks disagree: rank ", rank,
-                                  " is about to ", statements[rank].data(),
-                                  ", and rank ", context.rank, " to ",
-                                  statement.data()));
+                                  " is about to ", theirs.data(), ", and rank ",
+                                  context.rank, " to ", statement.data()));
 }
 
 void Agreement::allGather(const void *own, void *all, int64_t bytes) {
@@ -82,13 +90,15 @@ void Agreement::allGather(const void *own, void *all, int64_t bytes) {
   std::byte *send = memory.get(), *receive = send + sizeof(Statement);
   std::ranges::fill(counts, bytes);
   device.copyIn({.runBytes = bytes}, static_cast<const std::byte *>(own), send);
-  world.wait(world.start({.kind = SHARDRT_ALL_GATHER,
-                          .send = send,
-                          .sendCounts = std::span(counts).first(1),
-                          .receive = receive,
-                          .receiveCounts = counts,
-                          .location = "at the start of a call"}));
-  device.copyOut({.runBytes = bytes * context.numRanks}, receive,
+  Operation operation = {.kind = SHARDRT_ALL_GATHER,
+                         .send = send,
+                         .sendCounts = std::span(counts).first(1),
+                         .receive = receive,
+                         .receiveCounts = counts,
+                         .location = "at the start of a call"};
+  communicator.wait(meter ? meter->start(communicator, operation)
+                          : communicator.start(operation));
+  device.copyOut({.runBytes = bytes * std::ssize(members)}, receive,
                  static_cast<std::byte *>(all));
   device.synchronize();
   transport.check();

@@ -11,9 +11,9 @@
 
 namespace shardc::runtime {
 
-/// Before a request that needs them all, the ranks tell each other what they
-/// are about to do. Each function is one rank's say. It fails if the job
-/// cannot go on.
+/// Before a request that needs them all, the members of a group tell each other
+/// what they are about to do. Each function is one rank's say. It fails if the
+/// job cannot go on.
 class Agreement {
 public:
   /// Sums up what the ranks must have in common.
@@ -31,12 +31,22 @@ public:
     uint64_t value = 1;
   };
 
+  /// What may differ between the members, and all must know.
+  using Values = std::array<int64_t, 2>;
+
+  /// Among all ranks. This is not counted as traffic.
   Agreement(RankContext &context, Transport &transport);
+  Agreement(RankContext &context, Transport &transport,
+            std::vector<int> members, TrafficMeter *meter);
 
   /// Returns why the request cannot go ahead, if so, and else allocates
   /// nothing. `describe` completes "rank 1 is about to".
   std::optional<Error> propose(Digest digest,
-                               FunctionRef<std::string()> describe);
+                               FunctionRef<std::string()> describe,
+                               Values values = {});
+  /// Those that a member gave with the last proposal.
+  Values getValues(int position) const { return says[position].values; }
+
   void refuse(std::string_view reason);
 
   /// Aborts the transport, unless all ranks soon leave too.
@@ -51,8 +61,7 @@ private:
   struct Say {
     Stance stance;
     uint64_t digest;
-
-    bool operator==(const Say &) const = default;
+    Values values = {};
   };
   using Statement = std::array<char, 1024>;
 
@@ -61,9 +70,11 @@ private:
 
   RankContext &context;
   Transport &transport;
-  Communicator &world;
+  std::vector<int> members;
+  Communicator &communicator;
+  TrafficMeter *meter;
   DeviceMemory memory;
-  /// Each has an element for each rank.
+  /// Each has an element for each member.
   std::vector<Say> says;
   std::vector<Statement> statements;
   std::vector<int64_t> counts;

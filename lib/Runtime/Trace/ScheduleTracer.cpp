@@ -56,9 +56,7 @@ Activity ScheduleTracer::describeWork(const format::Step &step) const {
 
 /// What the rank has handed to the transport since the last call of this.
 uint64_t ScheduleTracer::takeSentBytes() {
-  uint64_t total = 0;
-  for (size_t kind = 0; kind < TrafficMeter::kNumKinds; ++kind)
-    total += meter.read(shardrt_collective_kind(kind)).bytes;
+  uint64_t total = meter.countAllBytes();
   return total - std::exchange(meteredBytes, total);
 }
 
