@@ -11,13 +11,16 @@ __all__ = [
     "Collective",
     "CostModel",
     "Error",
+    "Group",
     "LanguageModel",
     "LocalShard",
     "Mesh",
     "Partial",
     "Program",
     "Replicate",
+    "Request",
     "Shard",
+    "World",
     "compile",
     "compile_language_model",
     "load",
@@ -26,18 +29,23 @@ __all__ = [
 
 if TYPE_CHECKING:
     from shardc._compile import compile
+    from shardc._group import Group, Request
     from shardc._language.compile import compile_language_model
     from shardc._language.model import LanguageModel, load_language_model
     from shardc._program import Program, load
     from shardc._runtime.executable import Collective
     from shardc._shards import LocalShard
+    from shardc._world import World
 else:
     # These need PyTorch, which is optional and takes seconds to import.
     _MODULE_OF = {
         "Collective": "shardc._runtime.executable",
+        "Group": "shardc._group",
         "LanguageModel": "shardc._language.model",
         "LocalShard": "shardc._shards",
         "Program": "shardc._program",
+        "Request": "shardc._group",
+        "World": "shardc._world",
         "compile": "shardc._compile",
         "compile_language_model": "shardc._language.compile",
         "load": "shardc._program",

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from shardc._aliasing import check_unshared
 from shardc._errors import Error
+from shardc._group import Group
 from shardc._interface import RANDOM_KEY, Interface
 from shardc._placement import AxisPlacement
 from shardc._results import make_assembler
@@ -97,6 +98,11 @@ class Program:
         other = copy.copy(self)
         other._choose_entry(name)
         return other
+
+    def group(self, *axes: str) -> Group:
+        """The program's ranks along `axes`, or along all. In a job, all processes call this."""
+        with self._turn():
+            return Group(self._instance, axes)
 
     @property
     def rank(self) -> int | None:

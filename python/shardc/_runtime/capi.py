@@ -5,6 +5,7 @@ import functools
 from ctypes import (
     POINTER,
     Structure,
+    c_bool,
     c_char_p,
     c_int,
     c_int32,
@@ -150,6 +151,50 @@ class CollectiveInfo(Structure):
     )
 
 
+class GroupInfo(Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("num_local_ranks", c_size_t),
+        ("positions", POINTER(c_size_t)),
+        ("members", POINTER(POINTER(c_size_t))),
+    )
+
+
+class GroupCall(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("kind", c_int),
+        ("num_local_ranks", c_size_t),
+        ("inputs", POINTER(Tensor)),
+        ("outputs", POINTER(Tensor)),
+        ("combiner", c_int),
+        ("wire_format", c_int),
+        ("root", c_size_t),
+        ("targets", POINTER(c_size_t)),
+        ("splits", POINTER(POINTER(c_int64))),
+        ("streams", POINTER(c_void_p)),
+    )
+
+
+class Data(Structure):
+    _fields_ = (
+        ("num_tensors", c_size_t),
+        ("names", POINTER(c_char_p)),
+        ("tensors", POINTER(Tensor)),
+    )
+
+
+class DataCall(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("root", c_size_t),
+        ("num_local_ranks", c_size_t),
+        ("data", POINTER(Data)),
+        ("dtype", POINTER(c_int)),
+        ("streams", POINTER(c_void_p)),
+    )
+
+
 _HANDLE, _NEW_HANDLE, _FALLIBLE = c_void_p, POINTER(c_void_p), object()
 
 # The result, then the parameters.
@@ -158,6 +203,10 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "error_get_message": (c_char_p, _HANDLE),
     "error_destroy": (None, _HANDLE),
     "program_load_memory": (_FALLIBLE, c_char_p, c_size_t, _NEW_HANDLE),
+    "program_create_empty": (
+        *(_FALLIBLE, c_char_p, c_size_t),
+        *(POINTER(c_char_p), POINTER(c_int64), _NEW_HANDLE),
+    ),
     "program_destroy": (None, _HANDLE),
     "program_get_info": (POINTER(ProgramInfo), _HANDLE),
     "program_infer_shapes": (_FALLIBLE, _HANDLE, POINTER(Call), POINTER(c_int64), c_size_t),
@@ -170,6 +219,18 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "collectives_count": (c_size_t, _HANDLE),
     "collectives_get": (POINTER(CollectiveInfo), _HANDLE, c_size_t),
     "collectives_destroy": (None, _HANDLE),
+    "group_create": (_FALLIBLE, _HANDLE, c_size_t, POINTER(c_char_p), _NEW_HANDLE),
+    "group_destroy": (None, _HANDLE),
+    "group_get_info": (POINTER(GroupInfo), _HANDLE),
+    "group_run": (_FALLIBLE, _HANDLE, POINTER(GroupCall)),
+    "group_refuse_call": (_FALLIBLE, _HANDLE, c_char_p),
+    "group_start": (_FALLIBLE, _HANDLE, POINTER(GroupCall), _NEW_HANDLE),
+    "group_broadcast_data": (_FALLIBLE, _HANDLE, POINTER(DataCall), _NEW_HANDLE),
+    "request_is_done": (c_bool, _HANDLE),
+    "request_wait": (_FALLIBLE, _HANDLE),
+    "request_destroy": (None, _HANDLE),
+    "received_get": (POINTER(Data), _HANDLE, c_size_t),
+    "received_destroy": (None, _HANDLE),
     "instance_create": (_FALLIBLE, _HANDLE, POINTER(InstanceOptions), _NEW_HANDLE),
     "instance_destroy": (None, _HANDLE),
     "instance_get_info": (POINTER(InstanceInfo), _HANDLE),

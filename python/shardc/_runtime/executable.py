@@ -83,7 +83,7 @@ class Executable:
         self._library = capi.library()
         self.contents = contents
         self.handle = c_void_p()
-        self._library.shardrt_program_load_memory(contents, len(contents), byref(self.handle))
+        self._create_handle()
         # Not at exit, when a daemon thread may still be using it.
         weakref.finalize(self, self._library.shardrt_program_destroy, self.handle).atexit = False
 
@@ -99,6 +99,10 @@ class Executable:
         self.needs_weights = len(self.state) < len(weights)
         self._entries = {capi.text(x.name): Entry(x) for x in capi.items(info, "entries")}
         self._is_static = info.num_symbols == 0
+
+    def _create_handle(self) -> None:
+        contents = self.contents
+        self._library.shardrt_program_load_memory(contents, len(contents), byref(self.handle))
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -49,7 +49,7 @@ class Instance:
         self._waiting: dict[str, Tensor] = {}
         self._stranded: list[Tensor] = []
         if self.is_job or not self.gpus:
-            self._start()
+            self.start()
 
     def check_process(self) -> None:
         if self._handle and os.getpid() != self._process:
@@ -79,7 +79,7 @@ class Instance:
         self, entry: Entry, inputs: Sequence[Tensor], shards: Shards | None = None
     ) -> list[Tensor]:
         """The outputs are where the ranks could write them best."""
-        handle = self._start()
+        handle = self.start()
         with self.refusing_on_error():
             device = self._nearest_device(inputs)
             inputs = [
@@ -102,7 +102,7 @@ class Instance:
     def load_weights(self, path: Path) -> None:
         # The file may not last, so it is read now if the ranks can start. If not, they will say so.
         with contextlib.suppress(Error):
-            self._start()
+            self.start()
         if self._handle:
             self._library.shardrt_instance_load_weights(self._handle, os.fsencode(path))
         else:
@@ -125,7 +125,7 @@ class Instance:
         if not self._handle and not self._waiting_file:
             return torch.zeros(info.max_shape, dtype=info.dtype, device=CPU)
         tensor = torch.empty(info.max_shape, dtype=info.dtype, device=CPU)
-        self._library.shardrt_instance_get_weight(self._start(), name.encode(), describe([tensor]))
+        self._library.shardrt_instance_get_weight(self.start(), name.encode(), describe([tensor]))
         return tensor
 
     def traffic(self, rank: int) -> dict[str, tuple[int, int]]:
@@ -135,7 +135,7 @@ class Instance:
             self._library.shardrt_collective_kind_name, itertools.count()
         ):
             operations, size = c_uint64(), c_uint64()
-            self._library.shardrt_instance_get_traffic(self._start(), rank, kind, operations, size)
+            self._library.shardrt_instance_get_traffic(self.start(), rank, kind, operations, size)
             name = capi.text(self._library.shardrt_collective_kind_name(kind))
             totals[name] = operations.value, size.value
         return totals
@@ -164,7 +164,7 @@ class Instance:
             call.stream = torch.cuda.current_stream(device).cuda_stream
         return call, outputs
 
-    def _start(self) -> c_void_p:
+    def start(self) -> c_void_p:
         """Starts the ranks, unless they run. After a failure, the weights still wait."""
         if self._handle:
             return self._handle

@@ -14,6 +14,7 @@ from shardc._runtime import capi
 DTYPES = (
     *(torch.bool, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    torch.uint8,
 )
 _CODES = {dtype: code for code, dtype in enumerate(DTYPES)}
 
@@ -29,7 +30,7 @@ def check_readable(tensor: object, what: str) -> None:
     is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
     if is_wrapper or tensor.layout != torch.strided or tensor.is_nested:
         raise Error(f"{what} must be a plain, dense tensor")
-    if tensor.dtype not in _CODES and tensor.dtype != torch.uint8:
+    if tensor.dtype not in _CODES:
         raise Error(f"{what} has dtype {tensor.dtype}, which no program takes")
 
 
