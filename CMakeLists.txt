@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(shardc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SHARDC_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
+option(SHARDC_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDC_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 
 set(CMAKE_CXX_STANDARD 20)
@@ -28,6 +29,9 @@ endif()
 
 add_subdirectory(lib)
 add_subdirectory(tools)
+if(SHARDC_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
 
 if(SHARDC_BUILD_TESTS)
   enable_testing()

@@ -1,0 +1,25 @@
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples/bin)
+
+add_executable(minimal minimal.c)
+target_link_libraries(minimal PRIVATE shardrt)
+set_target_properties(minimal PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+
+find_package(PkgConfig)
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(HTTPLIB QUIET IMPORTED_TARGET cpp-httplib)
+endif()
+if(NOT HTTPLIB_FOUND)
+  message(STATUS "Building without the example server, which needs cpp-httplib")
+  return()
+endif()
+
+find_package(nlohmann_json 3 REQUIRED)
+find_package(Threads REQUIRED)
+add_executable(server
+  server/HttpServer.cpp
+  server/Messages.cpp
+  server/Model.cpp
+  server/Scheduler.cpp
+  server/server.cpp)
+target_link_libraries(server PRIVATE
+  shardrt nlohmann_json::nlohmann_json PkgConfig::HTTPLIB Threads::Threads)
