@@ -49,6 +49,7 @@ add_executable(RuntimeTests
   RegionTest.cpp
   SafetensorsTest.cpp
   ShardRunTest.cpp
+  ShardsTest.cpp
   SizesTest.cpp
   TraceTest.cpp
   WeightsTest.cpp)
@@ -59,7 +60,7 @@ target_link_libraries(RuntimeTests
   PRIVATE RuntimeTestSupport ShardrtCore nlohmann_json::nlohmann_json)
 gtest_discover_tests(RuntimeTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 shardc_test_on_gpus_too(RuntimeTests
-  "Checkpoints.*:Collective.*:Instance*:LibraryCall.*:MatmulTest*:Trace.*:Weights.*-*OnTheCpu")
+  "Checkpoints.*:Collective.*:Instance*:LibraryCall.*:MatmulTest*:Shards.*:Trace.*:Weights.*-*OnTheCpu")
 
 add_subdirectory(Group)
 add_subdirectory(Job)

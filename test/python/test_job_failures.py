@@ -56,6 +56,17 @@ def test_a_mishap_ends_all_other_ranks(tmp_path, transport, mishap, culprit):
         assert any(f"within {deadline} ms" in output for _, output in others), others
 
 
+@on_each_transport
+def test_a_rank_that_wakes_up_too_late_fails_too(tmp_path, transport):
+    for deadline in DEADLINES:
+        commands = job_commands(tmp_path, transport, deadline, 2, "oversleeps-in-a-call")
+        status, output = run_ranks(tmp_path, transport, commands)[2]
+        if WORKED in output:
+            break
+    assert status == 1, output
+    assert re.search(r"the second call: .*the all_\w+ of \d+ bytes", output), output
+
+
 @pytest.mark.parametrize("mishap", ["dies-in-a-call", "stalls-in-a-call"])
 def test_mpirun_then_ends_the_job(tmp_path, mishap):
     for deadline in DEADLINES:

@@ -20,6 +20,15 @@
 static void die(int) { raise(SIGKILL); }
 static void stall(int) { raise(SIGSTOP); }
 
+static void *page;
+
+/// The test makes these files when the other ranks have ended.
+static void oversleep(int) {
+  while (access("rank0.status", F_OK) != 0 || access("rank1.status", F_OK) != 0)
+    usleep(10'000);
+  mprotect(page, getpagesize(), PROT_READ);
+}
+
 static void run(const char *path, const char *transport, uint64_t timeout,
                 const std::string &mishap) {
   shardrt::Program program = shardrt::loadProgram(path);
@@ -27,8 +36,8 @@ static void run(const char *path, const char *transport, uint64_t timeout,
       program, {.transport = transport, .timeout_ms = timeout});
 
   constexpr int64_t kShape[] = {4, 6};
-  void *page = mmap(nullptr, getpagesize(), PROT_READ,
-                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  page = mmap(nullptr, getpagesize(), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS,
+              -1, 0);
   // A transfer that has been given up may still write to this.
   static std::array<float, 24> result;
   shardrt_tensor input = {SHARDRT_F32, 2, kShape, page};
@@ -38,7 +47,9 @@ static void run(const char *path, const char *transport, uint64_t timeout,
   std::puts("the first call has worked");
   std::fflush(stdout);
 
-  auto *strike = mishap.starts_with("dies") ? die : stall;
+  auto *strike = mishap.starts_with("dies")     ? die
+                 : mishap.starts_with("stalls") ? stall
+                                                : oversleep;
   if (mishap == "leaves")
     return;
   if (mishap.ends_with("between-calls"))
