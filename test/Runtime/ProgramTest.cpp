@@ -151,8 +151,9 @@ TEST(Program, DescribesALargeMeshForAnotherProcessor) {
 
 TEST(Program, RefusesToStartWhatCannotRunHere) {
   ProgramBuilder b = buildExample();
+  // It needs a launcher, if it is in this build at all.
   EXPECT_ERROR(shardrt::createInstance(b.load(), {.transport = "mpi"}),
-               "not in this build");
+               "the transport 'mpi'");
   EXPECT_ERROR(shardrt::createInstance(b.load(), {.transport = "tcp"}),
                "no transport 'tcp'");
   int32_t devices[] = {0, 1};

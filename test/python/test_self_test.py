@@ -20,7 +20,7 @@ except shardc.Error:
     pytest.skip("this build has no CUDA target", allow_module_level=True)
 
 PACKED = ["programs/mlp-*", "programs/bad_index-2", "benchmarks/small/softmax"]
-SOME_TESTS = "*UnevenAndEmptyPieces/nccl_2:*RankThatStaysAway*"
+SOME_TESTS = "*/Conformance.*UnevenAndEmptyPieces/nccl_2:*RankThatStaysAway*"
 
 
 @pytest.fixture(scope="module")
