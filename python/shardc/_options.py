@@ -51,8 +51,11 @@ def _number(name: str, value: object) -> str | None:
         return None
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise Error(f"{name} must be a number, not {value!r}")
+    if isinstance(value, numbers.Integral):
+        return str(value)
     # So that 8e9 is as good a count of bytes as 8_000_000_000.
-    return str(float(value) if value % 1 else int(value // 1))
+    real = float(value)
+    return str(int(real) if real.is_integer() else real)
 
 
 def _bandwidth(value: object) -> str | None:
