@@ -55,14 +55,18 @@ static std::optional<Options> parseOptions(int argc, char **argv) {
       {}};
   Options options;
   for (int flag; (flag = getopt_long(argc, argv, "", kFlags, nullptr)) != -1;) {
+    bool isValid = true;
     if (flag == 'w')
       options.weights = optarg;
     else if (flag == 'h' && *optarg)
       options.host = optarg;
     else if (flag == 't')
       options.transport = optarg;
-    else if (!(flag == 'p' && parseNumber(optarg, options.port)) &&
-             !(flag == 's' && parseNumber(optarg, options.timeoutSeconds)))
+    else if (flag == 'p')
+      isValid = parseNumber(optarg, options.port);
+    else
+      isValid = flag == 's' && parseNumber(optarg, options.timeoutSeconds);
+    if (!isValid)
       return std::nullopt;
   }
   if (optind != argc - 1)

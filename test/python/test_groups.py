@@ -11,6 +11,7 @@ import torch
 import launchers
 import shardc
 from shardc import Mesh, Shard
+from shardc._toolchain import find_built
 
 on_both_targets = pytest.mark.targets("cpu", "cuda")
 
@@ -144,6 +145,16 @@ def run_as_rank():
 def test_a_python_process_for_each_rank(tmp_path):
     status, output = launchers.run(tmp_path, launchers.mpirun([[sys.executable, __file__]] * 2))
     assert status == 0, output
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("transport", launchers.TRANSPORTS)
+def test_the_native_suite_between_processes(tmp_path, transport):
+    command = [find_built("test/Runtime/GroupTests"), "--gtest_filter=Group.*:BroadcastData.*"]
+    ranks = launchers.run_ranks(tmp_path, transport, [command] * 4, SHARDC_TEST_TRANSPORT=transport)
+    for status, output in ranks:
+        assert status == 0, output
+        assert "[       OK ] BroadcastData.FailsIfTheRootNeverCalls" in output
 
 
 @pytest.mark.cpu_only
