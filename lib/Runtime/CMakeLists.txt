@@ -73,6 +73,7 @@ add_library(ShardrtCore STATIC
   Traffic.cpp
   Transport.cpp
   Verifier.cpp)
+shardc_precompile_if_sanitized(ShardrtCore <flatbuffers/flatbuffers.h>)
 target_include_directories(ShardrtCore SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 target_link_libraries(ShardrtCore
   PUBLIC ShardcFormat ShardrtFiles

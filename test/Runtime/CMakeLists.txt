@@ -53,6 +53,7 @@ add_executable(RuntimeTests
   SizesTest.cpp
   TraceTest.cpp
   WeightsTest.cpp)
+shardc_precompile_if_sanitized(RuntimeTests <flatbuffers/flatbuffers.h> <gmock/gmock.h>)
 add_dependencies(RuntimeTests shard-run)
 set_source_files_properties(ShardRunTest.cpp
   PROPERTIES COMPILE_DEFINITIONS SHARD_RUN="$<TARGET_FILE:shard-run>")
@@ -67,7 +68,7 @@ add_subdirectory(Job)
 add_subdirectory(Transport)
 
 # ThreadSanitizer does not let a program replace operator new.
-if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+if(NOT SHARDC_SANITIZE MATCHES "thread")
   add_executable(RuntimeAllocationTest AllocationTest.cpp)
   target_link_libraries(RuntimeAllocationTest PRIVATE RuntimeTestSupport)
   gtest_discover_tests(RuntimeAllocationTest PROPERTIES TIMEOUT 120)
