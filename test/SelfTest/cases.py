@@ -234,6 +234,42 @@ def attention(randn):
     return function, (randn(3, 4, 67, 64), randn(3, 2, 67, 64), randn(3, 2, 67, 64), mask)
 
 
+@family("f32 bf16", "")
+def decoding(randn):
+    """So few queries that several blocks share the keys of each."""
+
+    def function(q, k, v, mask):
+        return F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True).transpose(1, 2)
+
+    mask = torch.arange(701) < torch.tensor([701, 130]).view(2, 1, 1, 1)
+    return function, (randn(2, 4, 1, 32), randn(2, 1, 701, 32), randn(2, 1, 701, 32), mask)
+
+
+@family("bf16", "")
+def padded_matmul(randn):
+    """So large that its rows of odd length are worth a copy."""
+    return F.linear, (randn(517, 515), randn(523, 515), randn(523))
+
+
+def wire(wire_format, ranks):
+    """A rank's share of each sum is one term, so what it sends is the same on any target."""
+
+    def function(x, y):
+        return x.sum(0), (x * 2).sum(0), y.sum(0), y.clone()
+
+    args = (torch.randn(ranks, 7, 1031), torch.randn(ranks, 5, 333).bfloat16())
+    options = {
+        "in_placements": [Shard(0), Shard(0)],
+        "out_placements": [Replicate(), Shard(0), Replicate(), Replicate()],
+        "wire_format": wire_format,
+    }
+    return Case(function, args, Mesh(x=ranks), options)
+
+
+for wire_format, ranks in (("e4m3", 2), ("e5m2", 3)):
+    CASES[f"wire-{wire_format}-{ranks}"] = functools.partial(wire, wire_format, ranks)
+
+
 def resharding(ranks):
     """Every kind of collective, in the types that NCCL lacks or rounds."""
 
@@ -293,21 +329,27 @@ class LanguageModel(torch.nn.Module):
         return output.loss if self.returns_loss else output.logits
 
 
-def language_model(name, what, dp, tp):
+def build_transformer(name):
     import transformers
 
     common = {"vocab_size": 101, "bos_token_id": 0, "eos_token_id": 0, "num_hidden_layers": 2}
     if name == "gpt2":
         config = transformers.GPT2Config(n_head=3, n_embd=48, n_positions=32, **common)
-        rows, columns = ["wte", "c_proj"], ["c_attn", "c_fc"]
     else:
         heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
         config = transformers.LlamaConfig(hidden_size=64, intermediate_size=125, **heads, **common)
-        rows = ["embed_tokens", "[qkv]_proj", "gate_proj", "up_proj"]
-        columns = ["o_proj", "down_proj"]
     model = transformers.AutoModelForCausalLM.from_config(config).eval()
     for parameter in model.parameters():
         parameter.data += torch.randn_like(parameter) * 0.05  # A zero bias could be added twice.
+    return model
+
+
+def language_model(name, what, dp, tp):
+    if name == "gpt2":
+        rows, columns = ["wte", "c_proj"], ["c_attn", "c_fc"]
+    else:
+        rows = ["embed_tokens", "[qkv]_proj", "gate_proj", "up_proj"]
+        columns = ["o_proj", "down_proj"]
     options = {
         "in_placements": [[Shard(0), Replicate()]],
         "param_placements": {
@@ -317,7 +359,7 @@ def language_model(name, what, dp, tp):
         },
         "grad": ["*"] if what == "gradient" else [],
     }
-    wrapped = LanguageModel(model, returns_loss=what == "gradient")
+    wrapped = LanguageModel(build_transformer(name), returns_loss=what == "gradient")
     return Case(wrapped, [torch.randint(101, (3, 11))], Mesh(dp=dp, tp=tp), options)
 
 
@@ -329,3 +371,6 @@ for name in ("gpt2", "llama"):
         ("gradient", 2, 2),
     ):
         CASES[f"{name}-{what}-{dp * tp}"] = functools.partial(language_model, name, what, dp, tp)
+
+# Models that prefill and decode with a cache, and their ranks.
+GENERATORS = {"gpt2-1": ("gpt2", 1), "llama-1": ("llama", 1), "llama-2": ("llama", 2)}

@@ -63,6 +63,20 @@ def run_eagerly(case: cases.Case, gradient_keys) -> list[torch.Tensor]:
     return [*results, *torch.autograd.grad(results[0], leaves, materialize_grads=True)]
 
 
+def run_on_cpus(case: cases.Case) -> list[torch.Tensor]:
+    """For a lossy wire format, where PyTorch's results can only be a rough check."""
+    results = tree_leaves(
+        shardc.compile(case.model, case.args, case.mesh, **case.options)(*case.args)
+    )
+    errors = [
+        (ours.float() - exact.float()).norm() / exact.float().norm()
+        for ours, exact in zip(results, run_eagerly(case, []), strict=True)
+    ]
+    if not 0.01 < max(errors) < 0.1:
+        raise shardc.Error(f"the relative errors are {errors}, which is not what 8 bits give")
+    return results
+
+
 def save_tensors(infos, tensors, path: Path) -> None:
     named = {
         info.name: tensor.detach().clone(memory_format=torch.contiguous_format)
@@ -79,10 +93,26 @@ def add_program(folder: Path, case: cases.Case) -> None:
     program.save(folder / "program.shard")
     save_tensors(program._entry.inputs, case.args, folder / "inputs.safetensors")
     if not case.error:
-        expected = run_eagerly(case, program._interface.gradients)
+        if "wire_format" in case.options:
+            expected = run_on_cpus(case)
+        else:
+            expected = run_eagerly(case, program._interface.gradients)
         save_tensors(program._entry.outputs, expected, folder / "expected.safetensors")
     about = {"ranks": program._executable.rank_count, "error": case.error}
     (folder / "about.json").write_text(json.dumps(about))
+
+
+def add_generator(folder: Path, name: str, ranks: int) -> None:
+    model = cases.build_transformer(name)
+    sizes = {"max_batch": 3, "max_length": 32, "logits": True}
+    compiled = shardc.compile_language_model(model, shardc.Mesh(tp=ranks), target="cuda", **sizes)
+    folder.mkdir(parents=True)
+    compiled.save(folder / "program.shard")
+    safetensors.torch.save_model(model, folder / "weights.safetensors")
+    tokens = torch.randint(model.config.vocab_size, (3, 32))
+    expected = {"tokens": tokens, "logits": model(tokens).logits.detach()}
+    safetensors.torch.save_file(expected, folder / "expected.safetensors")
+    (folder / "about.json").write_text(json.dumps({"ranks": ranks}))
 
 
 def add_benchmark(folder: Path, workload: workloads.Workload) -> None:
@@ -103,7 +133,7 @@ def main() -> None:
         nargs="+",
         default=["*"],
         metavar="PATTERN",
-        help="the programs and benchmarks to compile, as in 'programs/gpt2*'",
+        help="the programs, generators and benchmarks to compile, as in 'programs/gpt2*'",
     )
     options = parser.parse_args()
 
@@ -120,6 +150,11 @@ def main() -> None:
                 print(f"Compiling programs/{name}", flush=True)
                 torch.manual_seed(0)
                 add_program(root / "programs" / name, make_case())
+        for name, (model, ranks) in cases.GENERATORS.items():
+            if is_wanted(f"generators/{name}"):
+                print(f"Compiling generators/{name}", flush=True)
+                torch.manual_seed(0)
+                add_generator(root / "generators" / name, model, ranks)
         for name, workload in workloads.WORKLOADS.items():
             if is_wanted(f"benchmarks/{name}"):
                 print(f"Compiling benchmarks/{name}", flush=True)

@@ -19,7 +19,7 @@ try:
 except shardc.Error:
     pytest.skip("this build has no CUDA target", allow_module_level=True)
 
-PACKED = ["programs/mlp-*", "programs/bad_index-2", "benchmarks/small/softmax"]
+PACKED = ["programs/mlp-*", "programs/bad_index-2", "generators/gpt2-1", "benchmarks/small/softmax"]
 SOME_TESTS = "*/Conformance.*UnevenAndEmptyPieces/nccl_2:*RankThatStaysAway*"
 
 
@@ -71,6 +71,7 @@ def test_ranks_share_a_single_gpu_as_processes(root):
         "programs/mlp-2-processes": "passed",
         "python/mlp-1": "skipped",
         "python/mlp-2": "skipped",
+        "generators/gpt2-1": "skipped",
         "benchmarks/small/softmax": "passed",
     }
     assert "3 tests passed" in output
@@ -78,8 +79,8 @@ def test_ranks_share_a_single_gpu_as_processes(root):
 
 
 def test_several_gpus_with_pytorch(root):
-    steps = ["programs/mlp-2", "programs/mlp-2-processes", "python/mlp-2"]
-    outcomes, _ = run(root, "--torch-device=cpu", "--only", *steps, has_torch=True)
+    steps = ["programs/mlp-2", "programs/mlp-2-processes", "python/mlp-2", "generators/gpt2-1"]
+    outcomes, _ = run(root, "--torch-device=cpu", "--jobs=2", "--only", *steps, has_torch=True)
     assert outcomes == dict.fromkeys(steps, "passed")
 
 

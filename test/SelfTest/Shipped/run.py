@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import tensors
@@ -18,7 +19,7 @@ from machine import ROOT, Failure, Machine, Skip
 
 # Those that test/Runtime/CMakeLists.txt runs on GPUs too, but for one that only loads programs.
 RUNTIME_TESTS_FOR_GPUS = (
-    "Collective.*:Instance*:LibraryCall.*:MatmulTest*:Weights.*"
+    "Checkpoints.*:Collective.*:Instance*:LibraryCall.*:MatmulTest*:Trace.*:Weights.*"
     "-*OnTheCpu:LibraryCall.IsCheckedAtLoad"
 )
 
@@ -98,6 +99,8 @@ def list_steps(is_sanitized: bool) -> Iterator[tuple[str, Step]]:
 
     for folder in sorted(ROOT.glob("programs/mlp-*")):
         yield f"python/{folder.name}", functools.partial(run_script, "cuda_tensors.py", folder)
+    for folder in sorted(ROOT.glob("generators/*")):
+        yield f"generators/{folder.name}", functools.partial(run_script, "generator.py", folder)
     for folder in sorted(ROOT.glob("benchmarks/*/*")) if not is_sanitized else ():
         name = str(folder.relative_to(ROOT))
         yield name, functools.partial(run_script, "benchmark.py", folder)
@@ -122,8 +125,41 @@ def parse_options() -> argparse.Namespace:
         default="cuda",
         help="where PyTorch computes, if it is there",
     )
+    parser.add_argument(
+        "--jobs", type=int, default=1, help="steps to run at once; a benchmark always runs alone"
+    )
     parser.add_argument("--timeout", type=float, default=900, help="seconds for each step")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.jobs < 1:
+        parser.error("--jobs must be at least 1")
+    return options
+
+
+def take_step(name: str, step: Step, machine: Machine) -> tuple[str, str]:
+    """Returns the outcome and the report."""
+    start = time.monotonic()
+    try:
+        outcome, remark = "passed", step(machine)
+    except Skip as reason:
+        outcome, remark = "skipped", str(reason)
+    except Failure as reason:
+        outcome, remark = "FAILED", str(reason)
+    lines = [f"{outcome:8}{name} ({time.monotonic() - start:.1f} s)"]
+    lines += [f"          {line}" for line in (remark or "").splitlines()]
+    return outcome, "\n".join(lines)
+
+
+def take_steps(steps: dict[str, Step], machine: Machine, jobs: int) -> Iterator[tuple[str, str]]:
+    alone = [name for name in steps if jobs == 1 or name.startswith("benchmarks/")]
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        together = (name for name in steps if name not in alone)
+        for taken in as_completed(pool.submit(take_step, n, steps[n], machine) for n in together):
+            yield taken.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+    for name in alone:
+        yield take_step(name, steps[name], machine)
 
 
 def main() -> int:
@@ -146,19 +182,9 @@ def main() -> int:
     machine = Machine(options.sanitizer, options.torch_device, options.timeout)
     print(machine.describe(), flush=True)
     totals = collections.Counter()
-    for name, step in steps.items():
-        start = time.monotonic()
-        try:
-            outcome, remark = "passed", step(machine)
-        except Skip as reason:
-            outcome, remark = "skipped", str(reason)
-        except Failure as reason:
-            outcome, remark = "FAILED", str(reason)
+    for outcome, report in take_steps(steps, machine, options.jobs):
         totals[outcome] += 1
-        print(f"{outcome:8}{name} ({time.monotonic() - start:.1f} s)")
-        for line in (remark or "").splitlines():
-            print(f"          {line}")
-        sys.stdout.flush()
+        print(report, flush=True)
     print(f"{totals['passed']} passed, {totals['skipped']} skipped, {totals['FAILED']} failed")
     return 0 if totals["passed"] and not totals["FAILED"] else 1
 
