@@ -12,6 +12,7 @@ shardc_library(ShardcCodegenPasses
   ElementEmitter.cpp
   Fuse.cpp
   FuseEpilogues.cpp
+  GPU/AlignMatmuls.cpp
   GPU/Attention/Attention.cpp
   GPU/Attention/FuseAttention.cpp
   GPU/Attention/WarpProducts.cpp

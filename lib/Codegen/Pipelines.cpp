@@ -44,6 +44,8 @@ void codegen::buildKernelPipeline(OpPassManager &pm, MatmulAbilities matmuls) {
   function.addPass(createLowerContractionsPass({matmuls.halves}));
   if (matmuls.epilogues)
     function.addPass(createFuseEpiloguesPass());
+  if (matmuls.halves)
+    function.addPass(createAlignMatmulsPass());
   // Matmuls that read one tensor share its copy, or its widened form.
   function.addPass(createCSEPass());
   function.addPass(createFusePass());

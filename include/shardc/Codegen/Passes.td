@@ -87,6 +87,19 @@ def FuseEpiloguesPass : Pass<"exec-fuse-epilogues", "::mlir::func::FuncOp"> {
   ];
 }
 
+def AlignMatmulsPass : Pass<"gpu-align-matmuls", "::mlir::func::FuncOp"> {
+  let summary = "Pads the matrices of large matmuls in f16 and bf16";
+  let description = [{
+    The library's fast kernels need each contiguous row or column to start at a
+    multiple of 16 bytes. Where that does not hold, as for a vocabulary of 50257,
+    an operand is joined with zeros, and a result is cut out of a wider one. The
+    sizes of the product stay, so it neither reads nor writes the padding.
+
+    Fusion then merges those copies with the neighbouring kernels.
+  }];
+  let statistics = [Statistic<"numPadded", "padded", "Tensors padded">];
+}
+
 def FusePass : Pass<"exec-fuse", "::mlir::func::FuncOp"> {
   let summary = "Groups all that is not yet a step into fusions";
   let description = [{

@@ -125,8 +125,14 @@ LogicalResult MatmulOp::verify() {
                          << nn::formatShape(lhs.getShape()) << " by "
                          << nn::formatShape(rhs.getShape()) << " into "
                          << nn::formatShape(result.getShape());
+  Shape shape = nn::getShape(getType());
+  bool hasPaddedRows =
+      shape.size() == 2 &&
+      shape[0] == multiplyAll(result.getShape().drop_back()) &&
+      llvm::is_contained(result.getStrides().drop_back(), shape[1]) &&
+      (shape[1] - result.getNumColumns()).getConstant().value_or(0) >= 0;
   if (result.isTransposed() ||
-      multiplyAll(result.getShape()) != multiplyAll(nn::getShape(getType())))
+      (multiplyAll(result.getShape()) != multiplyAll(shape) && !hasPaddedRows))
     return emitOpError("must write its whole result, in contiguous rows");
   if (getBias() &&
       multiplyAll(nn::getShape(getBias())) != result.getNumColumns())

@@ -15,7 +15,8 @@ def Exec_MatmulOp : Exec_Op<"matmul", [SameOperandsAndResultElementType]> {
   let summary = "A batch of matrix products that a library computes";
   let description = [{
     The views have the shapes `[batch..., m, k]`, `[batch..., k, n]` and
-    `[batch..., m, n]`. That of the result covers it, and has contiguous rows.
+    `[batch..., m, n]`. That of the result has contiguous rows. It covers the
+    result, or all but the ends of a matrix's rows, which are then undefined.
 
     ```mlir
     // x times the transpose of w
