@@ -7,6 +7,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace shardc;
@@ -40,6 +41,14 @@ bool codegen::isFusible(Operation *op) {
   return isElementwise(op) || isView(op) ||
          isa<nn::SizeOp, nn::IotaOp, nn::ConcatOp, nn::ReduceOp, nn::ScanOp,
              nn::GatherOp, nn::ScatterOp, nn::CheckIndexOp>(op);
+}
+
+bool codegen::isFilledWith(Value tensor, double number) {
+  while (auto broadcast = tensor.getDefiningOp<nn::BroadcastOp>())
+    tensor = broadcast.getInput();
+  APFloat constant(0.0);
+  return matchPattern(tensor, m_ConstantFloat(&constant)) &&
+         constant.convertToDouble() == number;
 }
 
 Value codegen::getDomain(Operation *op) {

@@ -23,6 +23,9 @@ bool isView(Operation *op);
 /// Whether `op` can be in a kernel. Constants can if they are splats.
 bool isFusible(Operation *op);
 
+/// Whether `tensor` is a constant or its broadcast, with `number` everywhere.
+bool isFilledWith(Value tensor, double number);
+
 /// The tensor whose positions `op` loops over: the input of a reduction, the
 /// updates of a scatter, and otherwise the result.
 Value getDomain(Operation *op);

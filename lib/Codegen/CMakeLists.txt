@@ -15,9 +15,12 @@ shardc_library(ShardcCodegenPasses
   GPU/AlignMatmuls.cpp
   GPU/Attention/Attention.cpp
   GPU/Attention/FuseAttention.cpp
+  GPU/Attention/Results.cpp
+  GPU/Attention/Tiles.cpp
   GPU/Attention/WarpProducts.cpp
   GPU/Attention/WeightedSum.cpp
   GPU/Columns.cpp
+  GPU/Exponentials.cpp
   GPU/GridBuilder.cpp
   GPU/LowerToThreads.cpp
   GPU/RowCache.cpp

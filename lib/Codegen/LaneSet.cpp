@@ -59,7 +59,6 @@ static bool isMultiple(const Index &index, unsigned factor) {
          });
 }
 
-/// The most lanes in which `index` counts up from a multiple of their number.
 unsigned LaneSet::countAlignedRun(const Index &index) {
   Index start = index - getLane();
   if (varies(start))

@@ -32,6 +32,8 @@ public:
   bool varies(const Index &index);
   /// What `index` is in lane `number`.
   Index fix(const Index &index, unsigned number);
+  /// The most lanes in which `index` counts up from a multiple of their number.
+  unsigned countAlignedRun(const Index &index);
   /// Whether `index` may be below `boundary` in some lanes but not in all.
   bool mayStraddle(const Index &index, const Size &boundary);
 
@@ -46,7 +48,6 @@ public:
              const Index &position);
 
 private:
-  unsigned countAlignedRun(const Index &index);
   VectorType getAccessType(const Storage &storage, const Index &position);
 
   KernelBuilder &builder;

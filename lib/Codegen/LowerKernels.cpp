@@ -9,10 +9,10 @@ using namespace shardc::codegen;
 
 static FailureOr<Kernel> analyze(func::FuncOp function, const Size &rows,
                                  const SymbolRanges &ranges) {
-  // Only the target knows what may come before a product.
-  Operation *last = function.front().getTerminator()->getPrevNode();
-  if (isa_and_present<nn::AttendOp, nn::ContractOp>(last))
-    return Kernel{function, ranges, rows, last, {}};
+  // Only the target knows what may come before and after a product.
+  for (Operation &op : llvm::reverse(function.front()))
+    if (isa<nn::AttendOp, nn::ContractOp>(op))
+      return Kernel{function, ranges, rows, &op, {}};
 
   FailureOr<SmallVector<RowPass>> passes = planRowPasses(function, rows);
   if (failed(passes))

@@ -14,6 +14,8 @@ struct Stage {
   Value value;
   /// The kernel's results that it is. If none, only later passes read it.
   SmallVector<unsigned, 1> results;
+  /// For a sum of exp(x - max x) that shares the pass of the maximum, that op.
+  nn::ReduceOp runningMax = nullptr;
 
   /// The op that combines the pass's elements into this, if one does.
   nn::ReduceOp getReduction() const {
@@ -21,7 +23,8 @@ struct Stage {
   }
   /// The tensor whose elements the pass computes for this.
   Value getElements() const {
-    return getReduction() ? getReduction().getInput() : value;
+    nn::ReduceOp reduction = runningMax ? runningMax : getReduction();
+    return reduction ? reduction.getInput() : value;
   }
 };
 

@@ -26,6 +26,17 @@ func.func @halves_are_read_as_they_are(%x: !half) -> !half {
   return %0 : !half
 }
 
+// CHECK-LABEL: @the_result_is_rounded_and_turned_inside
+// CHECK: nn.attend
+// CHECK-NEXT: arith.truncf
+// CHECK-NEXT: nn.transpose
+// CHECK-NEXT: exec.yield
+func.func @the_result_is_rounded_and_turned_inside(%x: !half) -> tensor<20x2x8xbf16> {
+  %0 = nn.attention %x, %x, %x scale = 0.5 : !half, !half, !half -> !half
+  %1 = nn.transpose %0 dims = [1, 0, 2] : !half -> tensor<20x2x8xbf16>
+  return %1 : tensor<20x2x8xbf16>
+}
+
 // CHECK-LABEL: @each_gradient_is_a_fusion
 // CHECK-COUNT-4: exec.fusion
 // CHECK-NOT: exec.fusion

@@ -81,14 +81,13 @@ func.func @short_rows_share_a_warp(%x: tensor<64x32xf32>) -> tensor<64x32xf32> {
 
 // -----
 
-// Eight trips are in registers, and five in shared memory.
+// Eight trips are in registers, and five in shared memory, whose loop is unrolled. One pass gives
+// both the maximum and the sum.
 // CHECK-LABEL: @vocabulary
 // CHECK: grid <blocks [8] threads 1024 shared_bytes 82176>
-// CHECK-COUNT-9: vector.load %arg0
-// CHECK: gpu.barrier
-// CHECK: vector.load {{.*}}workgroup
-// CHECK: gpu.barrier
-// CHECK: vector.load {{.*}}workgroup
+// CHECK-COUNT-13: vector.load %arg0
+// CHECK-COUNT-2: gpu.barrier
+// CHECK-COUNT-5: vector.load {{.*}}workgroup
 func.func @vocabulary(%x: tensor<8x50257xf32>) -> tensor<8x50257xf32> {
   %0 = nn.softmax %x dim = 1 : tensor<8x50257xf32>
   return %0 : tensor<8x50257xf32>
@@ -98,7 +97,7 @@ func.func @vocabulary(%x: tensor<8x50257xf32>) -> tensor<8x50257xf32> {
 
 // CHECK-LABEL: @full_reduction_has_two_phases
 // CHECK: grid <blocks [1024, 1] threads 256 {{.*}} -> (tensor<f32>, tensor<1x1024xf32>)
-// CHECK: vector.load
+// CHECK-COUNT-5: vector.load
 // CHECK-COUNT-2: gpu.barrier
 func.func @full_reduction_has_two_phases(%x: tensor<8388608xf32>) -> tensor<f32> {
   %0 = nn.reduce sum %x dims = [0] : tensor<8388608xf32> -> tensor<f32>

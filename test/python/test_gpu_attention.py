@@ -61,6 +61,34 @@ def test_split_keys_under_a_mask_that_hides_a_row_and_a_tile():
     compare(attention, args, Mesh(x=3), 1e-5, in_placements=placements)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2**-6)], ids=str
+)
+def test_few_queries_share_out_their_keys(dtype, tolerance):
+    """As in decoding: the cache is longer than its content, and a mask hides more of it."""
+
+    def decode(q, k, v, mask):
+        return attention(q, k, v, mask, enable_gqa=True).transpose(1, 2).flatten(2)
+
+    def make(count):
+        mask = torch.arange(count) < torch.tensor([count, count // 5, 0]).view(3, 1, 1, 1)
+        shapes = [(3, 2, 2, 16), (3, 1, count, 16), (3, 1, count, 24)]
+        return [*(randn(*shape, dtype=dtype) for shape in shapes), mask]
+
+    keys = torch.export.Dim("keys", max=4000)
+    sizes = [None, {2: keys}, {2: keys}, {3: keys}]
+    program = shardc.compile(decode, make(9), Mesh(x=1), dynamic_shapes=sizes)
+    for count in [2, 130, 2200]:
+        *qkv, mask = make(count)
+        expected = decode(*(x.double() for x in qkv), mask)
+        atol = tolerance * expected.abs().max().item()
+        assert_same(program(*qkv, mask).double(), expected, rtol=0, atol=atol)
+
+
+def test_gradients_use_the_merged_statistics_of_shared_out_keys():
+    compare(attention, [randn(3, 8), randn(600, 8), randn(600, 8)], Mesh(x=1), 1e-5)
+
+
 def test_lengths_below_their_bound_and_scores_that_are_not_finite():
     length = {0: torch.export.Dim("length", max=200)}
     q, k, v, bias = randn(6, 4), randn(70, 4), randn(70, 4), randn(6, 70)

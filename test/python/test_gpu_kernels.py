@@ -50,6 +50,22 @@ def test_rows(rows, length, dtype, tmp_path):
     check(lambda graph: passes_over_rows(graph, graph.input([rows, length], dtype)), tmp_path)
 
 
+@pytest.mark.parametrize("length", [9001, 40000])
+def test_a_sum_of_exponentials_shares_the_pass_of_its_maximum(length):
+    def function(x):
+        return x.softmax(1), x.logsumexp(1), x.log_softmax(1)
+
+    x = torch.randn(8, length) * 3
+    x[0] = torch.linspace(-60, 10, length)
+    x[1, : length - 3], x[2], x[3] = -torch.inf, -torch.inf, x[3] - 1e4
+    x[4, -1], x[5, 77], x[6, 5000] = torch.nan, torch.inf, 500
+    shares, *logs = shardc.compile(function, [x], Mesh(x=1))(x)
+    exact_shares, *exact_logs = (y.float() for y in function(x.double()))
+    assert_same(shares, exact_shares, rtol=1e-5, atol=1e-30)
+    # The logarithm of a sum near 1 is as exact as that sum.
+    assert_same(logs, exact_logs, rtol=1e-6, atol=2e-7)
+
+
 @pytest.mark.parametrize("bound", [60, 3000, 60_000, 100_000])
 def test_rows_far_below_their_bounds(bound, tmp_path):
     def build(graph):
@@ -239,3 +255,31 @@ def test_linear_layers_need_no_kernel(dtype, tmp_path):
     module.write_text(program.mlir())
     run_tool("shard-compile", module, "--target=cuda", "--emit=asm", "-o", ptx)
     assert re.findall(r"\.target|\.entry", ptx.read_text()) == [".target"]
+
+
+def test_large_matrices_with_odd_rows_are_padded(tmp_path):
+    """The bound calls for it. The sizes are smaller, and the ranks' shares differ."""
+
+    def function(x, weight, bias):
+        y = functional.linear(x, weight, bias)
+        return y, y.T @ x
+
+    def make(rows):
+        return [
+            torch.randint(-2, 3, shape).bfloat16() for shape in [(rows, 131), (261, 131), [261]]
+        ]
+
+    program = shardc.compile(
+        function,
+        make(5),
+        Mesh(x=2),
+        in_placements=[shardc.Replicate(), shardc.Shard(0), shardc.Shard(0)],
+        dynamic_shapes=[{0: torch.export.Dim("rows", max=10000)}, None, None],
+    )
+    args = make(7)
+    assert_same(program(*args), function(*args), rtol=0, atol=0)
+
+    (tmp_path / "model.mlir").write_text(program.mlir())
+    passes = ["--spmd-partition", "--nn-decompose", "--canonicalize", "--exec-kernels=halves"]
+    run_tool("shard-opt", tmp_path / "model.mlir", *passes, "-o", tmp_path / "steps.mlir")
+    assert "strides [136, 1]" in (tmp_path / "steps.mlir").read_text()

@@ -190,7 +190,8 @@ void GridBuilder::emitIfBelow(const Index &index, const Size &bound,
 
 void GridBuilder::emitLoop(const Index &start, const Index &end,
                            const Size &step, const Size &bound,
-                           function_ref<void(const Index &)> body) {
+                           function_ref<void(const Index &)> body,
+                           int64_t unrolling) {
   if (getBound(bound) == 0)
     return;
   auto emitTrip = [&](Value index) {
@@ -199,6 +200,19 @@ void GridBuilder::emitLoop(const Index &start, const Index &end,
   Value first = buildIndex(start);
   if (space.isNonNegative(start + step - end))
     return emitIf(buildIsLess(start, end), [&] { emitTrip(first); });
+  if (unrolling > 1) {
+    Value last = buildIndex(end - step * (unrolling - 1));
+    Value stride = buildSize(step * unrolling);
+    auto emitTrips = [&](OpBuilder &, Location, Value index, ValueRange) {
+      for (int64_t trip = 0; trip < unrolling; ++trip) {
+        emitTrip(index);
+        index = arith::AddIOp::create(*this, index, buildSize(step));
+      }
+      scf::YieldOp::create(*this, index);
+    };
+    first = scf::ForOp::create(*this, first, last, stride, first, emitTrips)
+                .getResult(0);
+  }
   Value last = buildIndex(end);
   auto loop = scf::ForOp::create(*this, first, last, buildSize(step));
   InsertionGuard guard(*this);

@@ -41,8 +41,10 @@ public:
   void emitIfBelow(const Index &index, const Size &bound,
                    function_ref<void(const Index &)> body);
   /// Counts from `start` to just before `end`, which is at most `bound`.
+  /// The loads of `unrolling` trips can be in flight together.
   void emitLoop(const Index &start, const Index &end, const Size &step,
-                const Size &bound, function_ref<void(const Index &)> body);
+                const Size &bound, function_ref<void(const Index &)> body,
+                int64_t unrolling = 1);
 
   /// The coordinates of `position`, each as a variable of its own. Divisions of
   /// what is built from them then cancel.

@@ -1,31 +1,58 @@
 //===- RowPlan.cpp - Which threads work on a row --------------------------===//
 
 #include "RowPlan.h"
+#include "Exponentials.h"
 
 using namespace shardc;
 using namespace shardc::codegen;
 
-static constexpr int64_t kMaxThreads = 1024;
+/// Two large teams fit on a multiprocessor, so that one loads while the other
+/// computes. The largest is only for rows that would else be read twice.
+static constexpr int64_t kLargeTeam = 512, kLargestTeam = 1024;
 /// A team grows until each member has about this many elements.
-static constexpr int64_t kElementsPerThread = 16;
+static constexpr int64_t kElementsPerThread = 32;
 /// Half of what each thread of the largest block has.
 static constexpr int64_t kCacheRegisters = 32;
+/// The trips whose loads a thread has in flight, beyond those in registers.
+static constexpr int64_t kMaxUnrolling = 4;
+/// Longer rows sum their exponentials in the pass that finds their maximum.
+static constexpr int64_t kShortRow = 4096;
 /// Fewer rows than this are spread, if they are longer than one block can hold.
 static constexpr int64_t kFewRows = 128, kLongRow = 65536;
 /// The blocks that rows are spread over, and the least trips that are worth
 /// one.
 static constexpr int64_t kSpreadBlocks = 1024, kSpreadTrips = 4;
 
-RowPlan::RowPlan(GridBuilder &builder, const Kernel &kernel,
-                 const RowCache &cache) {
+static Size findLongest(GridBuilder &builder, ArrayRef<RowPass> passes) {
   Size longest = 0;
-  int64_t numReductions = 0;
-  for (const RowPass &pass : kernel.passes) {
+  for (const RowPass &pass : passes)
     if (builder.getBound(pass.length) > builder.getBound(longest))
       longest = pass.length;
+  return longest;
+}
+
+static bool needsSpreading(GridBuilder &builder, const Kernel &kernel) {
+  return builder.getBound(kernel.rows) < kFewRows &&
+         builder.getBound(findLongest(builder, kernel.passes)) > kLongRow;
+}
+
+/// One pass less saves a softmax from caching its exponentials, though it must
+/// then compute them twice. A cross-entropy needs no cache at all.
+static SmallVector<RowPass> choosePasses(GridBuilder &builder,
+                                         const Kernel &kernel) {
+  if (needsSpreading(builder, kernel) ||
+      builder.getBound(findLongest(builder, kernel.passes)) <= kShortRow)
+    return kernel.passes;
+  return mergeExpSums(kernel.passes);
+}
+
+RowPlan::RowPlan(GridBuilder &builder, const Kernel &kernel)
+    : passes(choosePasses(builder, kernel)), cache(kernel.function, passes) {
+  Size longest = findLongest(builder, passes);
+  int64_t numReductions = 0;
+  for (const RowPass &pass : passes)
     numReductions += llvm::count_if(
         pass.stages, [](const Stage &stage) { return stage.getReduction(); });
-  }
   int64_t length = builder.getBound(longest);
   int64_t rows = std::max<int64_t>(builder.getBound(kernel.rows), 1);
 
@@ -33,18 +60,20 @@ RowPlan::RowPlan(GridBuilder &builder, const Kernel &kernel,
   // the team of a short row does not have.
   lanes = builder.chooseLanes();
   if (length <= std::max<int64_t>(lanes * lanes, kWarpSize))
-    for (const RowPass &pass : kernel.passes)
+    for (const RowPass &pass : passes)
       if (pass.length != 1)
         lanes = std::min(lanes, builder.chooseLanes(pass.length));
   int64_t groups = llvm::divideCeil(length, lanes);
 
-  bool isElementwise = kernel.passes.size() == 1 && numReductions == 0;
+  bool isElementwise = passes.size() == 1 && numReductions == 0;
   if (isElementwise && length > 1) {
     teamSize = roundToPowerOfTwo(groups, kWarpSize, kUsualThreads);
     chunks = ceilDiv(longest, teamSize * lanes);
     return;
   }
-  if (rows < kFewRows && length > kLongRow) {
+  unrolling =
+      std::clamp<int64_t>(builder.getMaxRepeats() / lanes, 1, kMaxUnrolling);
+  if (needsSpreading(builder, kernel)) {
     teamSize = kUsualThreads;
     Size worthwhile = ceilDiv(longest, teamSize * lanes * kSpreadTrips);
     chunks = Size::max(Size::min(worthwhile, kSpreadBlocks / rows), 1);
@@ -65,13 +94,21 @@ RowPlan::RowPlan(GridBuilder &builder, const Kernel &kernel,
   teamSize = roundToPowerOfTwo(
       llvm::divideCeil(groups,
                        countTrips(std::min(fitting, kElementsPerThread))),
-      std::clamp<int64_t>(groups, 1, kWarpSize), kMaxThreads);
+      std::clamp<int64_t>(groups, 1, kWarpSize), kLargeTeam);
 
-  int64_t trips = llvm::divideCeil(groups, teamSize);
-  registerTrips = std::min(trips, countTrips(fitting));
-  // A reduction needs up to 8 bytes for each warp.
-  int64_t room = kMaxSharedBytes - numReductions * 8 * teamSize / kWarpSize;
-  if (slotBytes > 0)
-    sharedTrips = std::clamp<int64_t>(room / (slotBytes * lanes * teamSize), 0,
-                                      trips - registerTrips);
+  // Returns whether it holds the whole row.
+  auto fillCache = [&] {
+    int64_t trips = llvm::divideCeil(groups, teamSize);
+    registerTrips = std::min(trips, countTrips(fitting));
+    // A reduction needs up to 8 bytes for each warp.
+    int64_t room = kMaxSharedBytes - numReductions * 8 * teamSize / kWarpSize;
+    if (slotBytes > 0)
+      sharedTrips = std::clamp<int64_t>(room / (slotBytes * lanes * teamSize),
+                                        0, trips - registerTrips);
+    return registerTrips + sharedTrips == trips;
+  };
+  if (!fillCache() && slotBytes > 0) {
+    teamSize = kLargestTeam;
+    fillCache();
+  }
 }

@@ -12,6 +12,7 @@
 
 #include "../Accumulator.h"
 #include "Emitters.h"
+#include "Exponentials.h"
 #include "RowPlan.h"
 #include "Team.h"
 
@@ -46,9 +47,8 @@ struct CachePlace {
 class RowEmitter {
 public:
   RowEmitter(GridBuilder &builder, const Kernel &kernel)
-      : builder(builder), kernel(kernel), cache(kernel.function, kernel.passes),
-        exchanged(findExchangedStages(kernel.function, kernel.passes)),
-        plan(builder, kernel, cache) {}
+      : builder(builder), kernel(kernel), plan(builder, kernel),
+        exchanged(findExchangedStages(kernel.function, plan.passes)) {}
 
   void emit();
 
@@ -58,6 +58,7 @@ private:
     const Stage *stage;
     SmallVector<Storage, 1> storages;
     std::optional<Accumulator> accumulator;
+    std::optional<RunningExpSum> expSum;
   };
 
   bool hasExchange(const RowPass &pass) const;
@@ -74,14 +75,14 @@ private:
   void emitElements(unsigned number, ElementEmitter &emitter,
                     const Index &position, const CachePlace &place);
   void finishReductions();
+  void finishExpSums();
   void combinePartials();
   void holdScalar(const Stage &stage, Value value);
 
   GridBuilder &builder;
   const Kernel &kernel;
-  RowCache cache;
-  DenseSet<Value> exchanged;
   RowPlan plan;
+  DenseSet<Value> exchanged;
   SmallVector<Storage> registerSlots, sharedSlots;
   /// For spread rows: what each block has made of the last reductions, and
   /// where later phases find the stages that have one element for each row.
@@ -127,7 +128,7 @@ void RowEmitter::emit() {
 
   builder.setNumThreads(plan.teamSize);
   unsigned begin = 0;
-  for (auto [number, pass] : llvm::enumerate(kernel.passes)) {
+  for (auto [number, pass] : llvm::enumerate(plan.passes)) {
     hasLaterPhase =
         hasExchange(pass) ||
         (pass.length != 1 && llvm::any_of(pass.stages, [](const Stage &stage) {
@@ -137,8 +138,8 @@ void RowEmitter::emit() {
       emitSpreadPhase(std::exchange(begin, number + 1), number + 1);
   }
   hasLaterPhase = false;
-  if (begin < kernel.passes.size() || !partials.empty())
-    emitSpreadPhase(begin, kernel.passes.size());
+  if (begin < plan.passes.size() || !partials.empty())
+    emitSpreadPhase(begin, plan.passes.size());
 }
 
 void RowEmitter::emitWholeRows(const Index &block) {
@@ -150,7 +151,7 @@ void RowEmitter::emitWholeRows(const Index &block) {
   worker = team->getMember();
   numWorkers = plan.teamSize;
 
-  for (Type type : cache.slotTypes) {
+  for (Type type : plan.cache.slotTypes) {
     // One more for a loose element.
     registerSlots.push_back(
         builder.addRegisters(plan.registerTrips * plan.lanes + 1, type));
@@ -158,7 +159,7 @@ void RowEmitter::emitWholeRows(const Index &block) {
       sharedSlots.push_back(builder.addShared(
           plan.sharedTrips * plan.teamSize * plan.lanes, type));
   }
-  for (auto [number, pass] : llvm::enumerate(kernel.passes)) {
+  for (auto [number, pass] : llvm::enumerate(plan.passes)) {
     emitPass(number);
     if (hasExchange(pass))
       builder.emitBarrier();
@@ -167,7 +168,7 @@ void RowEmitter::emitWholeRows(const Index &block) {
 
 void RowEmitter::emitSpreadPhase(unsigned begin, unsigned end) {
   bool sweeps = llvm::any_of(llvm::seq(begin, end), [&](unsigned number) {
-    return kernel.passes[number].length != 1;
+    return plan.passes[number].length != 1;
   });
   Size chunks = sweeps ? *plan.chunks : 1;
   builder.emitPhase(kernel.rows * chunks, [&](const Index &block) {
@@ -188,7 +189,7 @@ void RowEmitter::emitSpreadPhase(unsigned begin, unsigned end) {
 }
 
 void RowEmitter::emitPass(unsigned number) {
-  const RowPass &pass = kernel.passes[number];
+  const RowPass &pass = plan.passes[number];
   if (pass.length == 1)
     return emitScalars(pass);
   targets.clear();
@@ -199,17 +200,22 @@ void RowEmitter::emitPass(unsigned number) {
     if (!target.storages.empty() && !builder.findStorage(target.stage->value))
       builder.setStorage(target.stage->value, target.storages.front());
   finishReductions();
+  finishExpSums();
 }
 
 void RowEmitter::addTarget(const Stage &stage, const Size &length) {
-  Target &target = targets.emplace_back(Target{&stage, {}, {}});
+  Target &target = targets.emplace_back(Target{&stage, {}, {}, {}});
   if (nn::ReduceOp reduction = stage.getReduction()) {
     nn::Combiner combiner = reduction.getCombiner();
     int64_t trips = builder.getBound(length) / plan.lanes /
                     std::max<int64_t>(builder.getBound(numWorkers), 1);
-    target.accumulator.emplace(
-        builder, combiner, builder.getTotalType(combiner, stage.value, trips),
-        1, Accumulator::Order::AsGiven);
+    Type type = builder.getTotalType(combiner, stage.value, trips);
+    if (stage.runningMax) {
+      target.expSum.emplace(builder, type);
+      return;
+    }
+    target.accumulator.emplace(builder, combiner, type, 1,
+                               Accumulator::Order::AsGiven);
     return target.accumulator->reset();
   }
   for (unsigned result : stage.results)
@@ -245,9 +251,9 @@ RowCut RowEmitter::cutRow(const Size &length) {
 }
 
 void RowEmitter::emitSweep(unsigned number) {
-  RowCut cut = cutRow(kernel.passes[number].length);
+  RowCut cut = cutRow(plan.passes[number].length);
   int64_t maxGroups = builder.getBound(cut.maxGroups);
-  bool isCached = !plan.chunks && cache.isUsedBy(number);
+  bool isCached = !plan.chunks && plan.cache.isUsedBy(number);
 
   int64_t done = 0;
   for (int64_t trip = 0;
@@ -268,12 +274,14 @@ void RowEmitter::emitSweep(unsigned number) {
         std::exchange(done, done + plan.sharedTrips * plan.teamSize);
     Value end = builder.buildIndex(cut.numGroups);
     end = arith::MinSIOp::create(builder, end, builder.buildSize(done));
-    builder.emitLoop(worker + Size(start), builder.addIndex(end, done + 1),
-                     numWorkers, cut.maxGroups, [&](const Index &group) {
-                       emitGroup(
-                           number, cut, group,
-                           {sharedSlots, (group - Size(start)) * plan.lanes});
-                     });
+    builder.emitLoop(
+        worker + Size(start), builder.addIndex(end, done + 1), numWorkers,
+        cut.maxGroups,
+        [&](const Index &group) {
+          emitGroup(number, cut, group,
+                    {sharedSlots, (group - Size(start)) * plan.lanes});
+        },
+        plan.unrolling);
   }
   auto emitUncached = [&](const Index &group) {
     emitGroup(number, cut, group, {});
@@ -283,7 +291,7 @@ void RowEmitter::emitSweep(unsigned number) {
     builder.emitIfBelow(worker, cut.maxGroups, emitUncached);
   else if (done < maxGroups)
     builder.emitLoop(worker + Size(done), cut.numGroups, numWorkers,
-                     cut.maxGroups, emitUncached);
+                     cut.maxGroups, emitUncached, plan.unrolling);
   if (cut.isEven)
     return;
 
@@ -318,7 +326,7 @@ void RowEmitter::emitElements(unsigned number, ElementEmitter &emitter,
   Index cached = place.start + lanes.getLane();
   ArrayRef<RowCache::Entry> entries;
   if (!place.slots.empty())
-    entries = cache.entries;
+    entries = plan.cache.entries;
   for (const RowCache::Entry &entry : entries)
     if (llvm::is_contained(entry.readers, number))
       emitter.provide(entry.value, position,
@@ -336,7 +344,9 @@ void RowEmitter::emitElements(unsigned number, ElementEmitter &emitter,
   for (auto [target, values] : llvm::zip_equal(targets, elements)) {
     for (const Storage &storage : target.storages)
       lanes.store(values, storage, position);
-    if (nn::ReduceOp reduction = target.stage->getReduction())
+    if (target.expSum)
+      target.expSum->add(values);
+    else if (nn::ReduceOp reduction = target.stage->getReduction())
       target.accumulator->add(
           combineInPairs(builder, reduction.getCombiner(), values));
   }
@@ -380,9 +390,10 @@ void RowEmitter::finishReductions() {
   SmallVector<const Stage *> stages;
   SmallVector<Team::Term> terms;
   for (Target &target : targets) {
-    if (nn::ReduceOp reduction = target.stage->getReduction()) {
+    if (target.accumulator) {
       stages.push_back(target.stage);
-      terms.push_back({reduction.getCombiner(), target.accumulator->get()});
+      terms.push_back({target.stage->getReduction().getCombiner(),
+                       target.accumulator->get()});
     }
   }
   SmallVector<Value> totals = team->combine(terms);
@@ -397,6 +408,18 @@ void RowEmitter::finishReductions() {
       builder.store(total, storage, row * *plan.chunks + chunk);
     });
     partials.emplace_back(stage, storage);
+  }
+}
+
+void RowEmitter::finishExpSums() {
+  for (Target &target : targets) {
+    if (!target.expSum)
+      continue;
+    nn::ReduceOp max = target.stage->runningMax;
+    Value share =
+        target.expSum->get(builder.load(*builder.findStorage(max), {}));
+    holdScalar(*target.stage,
+               team->combine({{nn::Combiner::Sum, share}}).front());
   }
 }
 

@@ -8,11 +8,12 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Results.h"
 #include "WarpProducts.h"
-#include "WeightedSum.h"
 
 #include "../../ScalarOps.h"
 #include "../Emitters.h"
+#include "../Exponentials.h"
 #include "../Team.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -32,12 +33,13 @@ public:
   /// `place` has the block's coordinates in the batch, and then its tile.
   BlockEmitter(GridBuilder &builder, const WeightedSum &sum,
                const Tiling &tiling, const SymbolRanges &ranges,
-               Coordinates place)
+               Results &results, Coordinates place, const Index &chunk)
       : builder(builder), sum(sum), tiling(tiling), ranges(ranges),
-        type(getElementTypeOrSelf(sum.getResult())), warp(builder, type),
-        firstRow(place.pop_back_val() * tiling.getRows()),
-        batch(std::move(place)),
-        values(addTile(skipWidening(sum.getValues()), tiling.terms)),
+        results(results), type(getElementTypeOrSelf(sum.getResult())),
+        warp(builder, type), firstRow(place.pop_back_val() * tiling.getRows()),
+        batch(std::move(place)), chunk(chunk),
+        numTiles(ceilDiv(sum.getNumTerms(), tiling.terms)),
+        values(addTermTile(skipWidening(sum.getValues()))),
         sums(builder, values.depth / WarpProducts::kQuadSize, getNumber(0)),
         maxima(builder, 1, getNumber(kMinusInfinity)),
         totals(builder, 1, getNumber(0)) {}
@@ -47,24 +49,30 @@ public:
 private:
   /// The operands of a product.
   struct Operands {
-    Value termSide;
     Tile rows, terms;
   };
 
   Value getNumber(double number) {
     return buildScalar(builder, builder.getFloatAttr(type, number));
   }
-  Value replace(Value value, double from, double to);
-  Index locate(Value tensor, ArrayRef<Index> last) const;
+  Value getTruth(bool truth) {
+    return buildScalar(builder, builder.getBoolAttr(truth));
+  }
+  Tile addTermTile(Value tensor) {
+    return {builder, tensor, tiling.terms, tiling.buffers, ranges};
+  }
 
-  Tile addTile(Value tensor, int64_t count);
-  void loadTile(const Tile &tile, Value tensor, const Index &first);
+  void emitPlainLoop();
+  void emitOverlappedLoop();
+  void startLoading(const Index &tile, const Index &buffer);
+  void addTerms(const Index &tile, const Index &buffer);
+  Value buildBarrier(Value flag);
 
   using WeightVisitor = function_ref<void(unsigned row, int64_t number,
                                           const Index &position, Value exists)>;
   void forEachWeight(const Index &firstTerm, WeightVisitor visit);
   Value buildShowsAny(const Index &firstTerm);
-  Fragment buildWeights(ArrayRef<Operands> operands, const Index &firstTerm);
+  Fragment buildWeights(const Index &firstTerm, const Index &buffer);
   void takeSoftmax(Fragment &scores);
   void storeResults();
 
@@ -72,10 +80,14 @@ private:
   const WeightedSum &sum;
   const Tiling &tiling;
   const SymbolRanges &ranges;
+  Results &results;
   Type type;
   WarpProducts warp;
   Index firstRow;
   Coordinates batch;
+  Index chunk;
+  Size numTiles;
+  SmallVector<Operands, 2> operands;
   Tile values;
   FragmentVariable sums;
   /// For a softmax: each row's maximum so far, and the thread's share of the
@@ -85,7 +97,6 @@ private:
 } // namespace
 
 void BlockEmitter::emit() {
-  SmallVector<Operands, 2> operands;
   for (nn::ContractOp product : sum.getProducts()) {
     Value rowSide = sum.getRowSide(product),
           termSide = sum.getTermSide(product);
@@ -93,89 +104,102 @@ void BlockEmitter::emit() {
       rowSide = skipWidening(rowSide);
       termSide = skipWidening(termSide);
     }
-    Tile rows = addTile(rowSide, tiling.getRows());
-    loadTile(rows, rowSide, firstRow);
-    operands.push_back({termSide, rows, addTile(termSide, tiling.terms)});
+    Tile rows(builder, rowSide, tiling.getRows(), 1, ranges);
+    rows.startLoading(builder, batch, firstRow);
+    operands.push_back({rows, addTermTile(termSide)});
   }
 
-  Size numTiles = ceilDiv(sum.getNumTerms(), tiling.terms);
-  builder.emitLoop({}, numTiles, 1, numTiles, [&](const Index &tile) {
-    Index firstTerm = tile * tiling.terms;
-    builder.emitIf(buildShowsAny(firstTerm), [&] {
-      for (const Operands &each : operands)
-        loadTile(each.terms, each.termSide, firstTerm);
-      loadTile(values, skipWidening(sum.getValues()), firstTerm);
-      builder.emitBarrier();
-
-      Fragment weights = buildWeights(operands, firstTerm);
-      if (sum.takesSoftmax())
-        takeSoftmax(weights);
-      warp.accumulate(weights, values, sums);
-    });
-  });
+  auto emitLoop = [&] {
+    tiling.buffers == 1 ? emitPlainLoop() : emitOverlappedLoop();
+  };
+  // Tensor cores take the weights rounded to 16 bits.
+  if (values.suitsTensorCores())
+    withQuickExps(builder, emitLoop);
+  else
+    emitLoop();
   storeResults();
 }
 
-Value BlockEmitter::replace(Value value, double from, double to) {
-  Value matches = arith::CmpFOp::create(builder, arith::CmpFPredicate::OEQ,
-                                        value, getNumber(from));
-  return arith::SelectOp::create(builder, matches, getNumber(to), value);
-}
-
-/// The position in `tensor` that has the coordinates `last` in the block's part
-/// of the batch.
-Index BlockEmitter::locate(Value tensor, ArrayRef<Index> last) const {
-  Coordinates coordinates = batch;
-  llvm::append_range(coordinates, last);
-  return linearize(coordinates, nn::getShape(tensor));
-}
-
 //===----------------------------------------------------------------------===//
-// Tiles
+// The loop over the terms
 //===----------------------------------------------------------------------===//
 
-/// The longest run up to `most` that vectors of `tensor` are a multiple of.
-static unsigned chooseRun(Value tensor, unsigned most) {
-  while (!nn::getShape(tensor).back().divideExactly(most))
-    most /= 2;
-  return most;
+void BlockEmitter::emitPlainLoop() {
+  builder.emitLoop(chunk, numTiles, results.getNumChunks(), numTiles,
+                   [&](const Index &tile) {
+                     builder.emitIf(
+                         buildBarrier(buildShowsAny(tile * tiling.terms)), [&] {
+                           startLoading(tile, {});
+                           finishLoading(builder);
+                           builder.emitBarrier();
+                           addTerms(tile, {});
+                         });
+                   });
 }
 
-Tile BlockEmitter::addTile(Value tensor, int64_t count) {
-  Type element = getElementTypeOrSelf(tensor);
-  int64_t depth = Tiling::getDepth(tensor, ranges);
-  int64_t pitch = Tiling::getPitch(depth, element);
-  return {builder.addShared(count * pitch, element), count, depth, pitch};
-}
-
-/// Loads the vectors from `first` on, with zeros for what the tensor lacks.
-void BlockEmitter::loadTile(const Tile &tile, Value tensor,
-                            const Index &first) {
-  Type element = tile.storage.elementType;
-  Shape shape = nn::getShape(tensor);
-  unsigned run =
-      chooseRun(tensor, LaneSet::kVectorBytes / nn::getElementBytes(element));
-  Size numRuns = tile.count * tile.depth / run;
-  auto loadRun = [&](const Index &number) {
-    Coordinates at =
-        builder.addCoordinates(number, {tile.count, tile.depth / run});
-    ElementEmitter emitter(builder, run);
-    LaneSet &lanes = emitter.lanes;
-    Storage loaded = builder.addRegisters(run, element);
-    lanes.store(lanes.spread({getNumber(0)}), loaded, lanes.getLane());
-    builder.emitIfBelow(first + at[0], shape.end()[-2], [&](const Index &row) {
-      Size length = *shape.back().divideExactly(run);
-      builder.emitIfBelow(at[1], length, [&](const Index &piece) {
-        Index position = locate(tensor, {row, piece * run + lanes.getLane()});
-        lanes.store(emitter.emitLanes(tensor, position), loaded,
-                    lanes.getLane());
-      });
-    });
-    lanes.store(lanes.spread(lanes.load(loaded, lanes.getLane())), tile.storage,
-                at[0] * tile.pitch + at[1] * run + lanes.getLane());
+/// Each trip starts to load a tile, and then adds the one of the trip before.
+/// Its barrier says both that the one has arrived, and that the other's buffer
+/// is free.
+void BlockEmitter::emitOverlappedLoop() {
+  auto addVariable = [&](Value initial) {
+    Storage variable = builder.addRegisters(1, initial.getType());
+    builder.store(initial, variable, {});
+    return variable;
   };
-  builder.emitLoop(builder.getThread(), numRuns, builder.getNumThreads(),
-                   numRuns, loadRun);
+  Storage isLoading = addVariable(getTruth(false));
+  Storage lastBuffer = addVariable(builder.buildSize(0));
+  const Size &step = results.getNumChunks();
+  Size end = numTiles + step;
+  builder.emitLoop(chunk, end, step, end, [&](const Index &next) {
+    Storage showsAny = addVariable(getTruth(false));
+    builder.emitIfBelow(next, numTiles, [&](const Index &tile) {
+      builder.store(buildShowsAny(tile * tiling.terms), showsAny, {});
+    });
+    finishLoading(builder);
+    Value isShown = buildBarrier(builder.load(showsAny, {}));
+
+    Index full = builder.addIndex(builder.load(lastBuffer, {}), 2);
+    Index free = Index(1) - full;
+    auto getTile = [&](const Index &number) {
+      return builder.addIndex(builder.buildIndex(number), numTiles);
+    };
+    builder.emitIf(isShown, [&] { startLoading(getTile(next), free); });
+    builder.emitIf(builder.load(isLoading, {}),
+                   [&] { addTerms(getTile(next - step), full); });
+    builder.store(isShown, isLoading, {});
+    builder.store(builder.buildIndex(free), lastBuffer, {});
+  });
+}
+
+void BlockEmitter::startLoading(const Index &tile, const Index &buffer) {
+  for (const Operands &each : operands)
+    each.terms.inBuffer(buffer).startLoading(builder, batch,
+                                             tile * tiling.terms);
+  values.inBuffer(buffer).startLoading(builder, batch, tile * tiling.terms);
+}
+
+void BlockEmitter::addTerms(const Index &tile, const Index &buffer) {
+  Fragment weights = buildWeights(tile * tiling.terms, buffer);
+  if (sum.takesSoftmax())
+    takeSoftmax(weights);
+  warp.accumulate(weights, values.inBuffer(buffer), sums);
+}
+
+/// A barrier that tells whether any thread of the block has `flag`.
+Value BlockEmitter::buildBarrier(Value flag) {
+  if (matchPattern(flag, m_One())) {
+    builder.emitBarrier();
+    return flag;
+  }
+  Type word = builder.getI32Type();
+  Value any =
+      NVVM::BarrierOp::create(builder, word, /*barrierId=*/Value(),
+                              /*numberOfThreads=*/Value(),
+                              builder.getAttr<NVVM::BarrierReductionAttr>(
+                                  NVVM::BarrierReduction::OR),
+                              arith::ExtUIOp::create(builder, word, flag))
+          .getRes();
+  return arith::TruncIOp::create(builder, builder.getI1Type(), any);
 }
 
 //===----------------------------------------------------------------------===//
@@ -203,22 +227,16 @@ void BlockEmitter::forEachWeight(const Index &firstTerm, WeightVisitor visit) {
       std::array last{rows[row], term};
       if (sum.hasTransposedWeights())
         std::swap(last[0], last[1]);
-      visit(row, number, locate(sum.getWeights(), last), exists);
+      visit(row, number, locate(sum.getWeights(), batch, last), exists);
     }
   }
 }
 
-/// Whether the masks show any weight of the tile to any thread of the block.
-/// This is a barrier too, after which the tiles may be overwritten.
+/// Whether the masks show any of the thread's weights in the tile.
 Value BlockEmitter::buildShowsAny(const Index &firstTerm) {
   SmallVector<Hiding> hidings = sum.findHidings();
-  auto getTruth = [&](bool truth) {
-    return buildScalar(builder, builder.getBoolAttr(truth));
-  };
-  if (hidings.empty()) {
-    builder.emitBarrier();
+  if (hidings.empty())
     return getTruth(true);
-  }
 
   ElementEmitter emitter(builder);
   Value showsAny = getTruth(false);
@@ -231,21 +249,13 @@ Value BlockEmitter::buildShowsAny(const Index &firstTerm) {
     }
     showsAny = arith::OrIOp::create(builder, showsAny, shows);
   });
-  Type word = builder.getI32Type();
-  Value any =
-      NVVM::BarrierOp::create(builder, word, /*barrierId=*/Value(),
-                              /*numberOfThreads=*/Value(),
-                              builder.getAttr<NVVM::BarrierReductionAttr>(
-                                  NVVM::BarrierReduction::OR),
-                              arith::ExtUIOp::create(builder, word, showsAny))
-          .getRes();
-  return arith::TruncIOp::create(builder, builder.getI1Type(), any);
+  return showsAny;
 }
 
-Fragment BlockEmitter::buildWeights(ArrayRef<Operands> operands,
-                                    const Index &firstTerm) {
+Fragment BlockEmitter::buildWeights(const Index &firstTerm,
+                                    const Index &buffer) {
   auto products = llvm::map_to_vector(operands, [&](const Operands &each) {
-    return warp.multiply(each.rows, each.terms);
+    return warp.multiply(each.rows, each.terms.inBuffer(buffer));
   });
   Value nothing = getNumber(sum.takesSoftmax() ? kMinusInfinity : 0);
   // Clamped positions coincide, so each weight has an emitter of its own.
@@ -273,17 +283,12 @@ void BlockEmitter::takeSoftmax(Fragment &scores) {
     max = warp.combineInQuad(nn::Combiner::Max, max);
     max = combineInPairs(builder, nn::Combiner::Max, {old, max});
 
-    // -inf minus -inf would be NaN.
-    Value shift = replace(max, kMinusInfinity, 0);
-    auto exponentiate = [&](Value score) -> Value {
-      return math::ExpOp::create(builder,
-                                 arith::SubFOp::create(builder, score, shift));
-    };
-    Value scale = exponentiate(old);
+    Value shift = buildShift(builder, max);
+    Value scale = buildExp(builder, old, shift);
     for (Value &each : newSums[row])
       each = arith::MulFOp::create(builder, each, scale);
     for (Value &score : scores[row])
-      score = exponentiate(score);
+      score = buildExp(builder, score, shift);
     total = math::FmaOp::create(
         builder, total, scale,
         combineInPairs(builder, nn::Combiner::Sum, scores[row]));
@@ -298,39 +303,38 @@ void BlockEmitter::takeSoftmax(Fragment &scores) {
 //===----------------------------------------------------------------------===//
 
 void BlockEmitter::storeResults() {
-  Value result = sum.getResult();
+  Shape shape = nn::getShape(sum.getResult());
   Fragment elements = sums.load(), rowMaxima = maxima.load();
   Fragment rowTotals = totals.load();
   int64_t dealt = WarpProducts::getRunOfSums(values);
-  unsigned run = chooseRun(result, dealt);
+  unsigned run = chooseRun(sum.getResult(), dealt);
   for (unsigned number : {0, 1}) {
     Value total;
     if (sum.takesSoftmax()) {
       total = warp.combineInQuad(nn::Combiner::Sum, rowTotals[number].front());
-      Value divisor = replace(total, 0, 1);
+      Value divisor = buildDivisor(builder, total);
       Value scale = arith::DivFOp::create(builder, getNumber(1), divisor);
       for (Value &element : elements[number])
         element = arith::MulFOp::create(builder, element, scale);
     }
 
-    auto storeRow = [&](const Index &row) {
-      if (total) {
+    auto storeRow = [&](const Index &rowInMatrix) {
+      Coordinates place = batch;
+      place.push_back(rowInMatrix);
+      Index row = linearize(place, ArrayRef(shape).drop_back());
+      if (total)
         builder.emitIf(builder.buildIsLess(warp.getMember(), Size(1)), [&] {
-          Index at = locate(sum.getRowStatistic(), row);
-          builder.store(rowMaxima[number].front(), builder.getResult(0), at);
-          builder.store(total, builder.getResult(1), at);
+          results.storeStatistics(row, chunk, rowMaxima[number].front(), total);
         });
-      }
       ArrayRef<Value> all = elements[number];
-      for (size_t first = 0; first < all.size(); first += run) {
-        Index column = warp.getColumn(first, dealt);
-        Size width = nn::getShape(result).back();
-        builder.emitIf(builder.buildIsLess(column, width), [&] {
-          LaneSet lanes(builder, run);
-          lanes.store(all.slice(first, run), builder.getResult(total ? 2 : 0),
-                      locate(result, {row, column + lanes.getLane()}));
-        });
-      }
+      for (size_t first = 0; first < all.size(); first += run)
+        builder.emitIfBelow(builder.space.floorDiv(warp.getColumn(first, dealt),
+                                                   run, values.depth / run),
+                            *shape.back().divideExactly(run),
+                            [&](const Index &piece) {
+                              results.storeElements(row, chunk, piece * run,
+                                                    all.slice(first, run));
+                            });
     };
     builder.emitIfBelow(firstRow + warp.getRow(number), sum.getNumRows(),
                         storeRow);
@@ -341,15 +345,26 @@ void BlockEmitter::storeResults() {
 // The kernel
 //===----------------------------------------------------------------------===//
 
+static bool yieldsOnly(const WeightedSum &sum, Operation *root) {
+  SmallVector<Value> results(root->getResults());
+  Operation *next = root->getNextNode();
+  for (Operation *op : sum.findEpilogue()) {
+    if (op != next)
+      return false;
+    results.back() = op->getResult(0);
+    next = op->getNextNode();
+  }
+  return !next->getNextNode() && llvm::equal(results, next->getOperands());
+}
+
 LogicalResult codegen::verifyAttention(const Kernel &kernel) {
-  Operation *last = kernel.loneStage;
-  std::optional<WeightedSum> sum = WeightedSum::match(last);
-  auto ops = llvm::to_vector(
-      llvm::make_pointer_range(last->getBlock()->without_terminator()));
+  Operation *root = kernel.loneStage;
+  std::optional<WeightedSum> sum = WeightedSum::match(root);
+  auto ops = llvm::to_vector(llvm::make_pointer_range(llvm::make_range(
+      root->getBlock()->begin(), std::next(root->getIterator()))));
   if (!sum || !Tiling::plan(*sum, kernel.ranges) ||
-      !sum->keepsProductsInTiles(ops) ||
-      !llvm::equal(last->getResults(), last->getNextNode()->getOperands()))
-    return last->emitOpError("cannot be part of this kernel");
+      !sum->keepsProductsInTiles(ops) || !yieldsOnly(*sum, root))
+    return root->emitOpError("cannot be part of this kernel");
   for (Operation *op : llvm::drop_end(ops)) {
     bool isSource = isFusible(op) && op->getNumOperands() == 0;
     if (!isSource && !isView(op) && !isElementwise(op) &&
@@ -362,13 +377,23 @@ LogicalResult codegen::verifyAttention(const Kernel &kernel) {
 void codegen::emitAttention(GridBuilder &builder, const Kernel &kernel) {
   WeightedSum sum = *WeightedSum::match(kernel.loneStage);
   Tiling tiling = *Tiling::plan(sum, kernel.ranges);
-  Shape grid = nn::getShape(sum.getResult());
-  grid.pop_back();
-  grid.back() = ceilDiv(grid.back(), tiling.getRows());
   builder.setNumThreads(tiling.warps * kWarpSize);
+  Results results(builder, sum, tiling);
+
+  Shape grid = nn::getShape(sum.getResult());
+  grid.back() = results.getNumChunks();
+  Size numRowTiles = grid.end()[-2] =
+      ceilDiv(sum.getNumRows(), tiling.getRows());
   builder.emitPhase(multiplyAll(grid), [&](const Index &block) {
-    BlockEmitter(builder, sum, tiling, kernel.ranges,
-                 builder.addCoordinates(block, grid))
+    Coordinates place = builder.addCoordinates(block, grid);
+    Index chunk = place.pop_back_val();
+    // Under a causal mask the last queries take longest, so they start first.
+    if (!sum.hasTransposedWeights() && numRowTiles != 1)
+      place.back() = builder.addIndex(
+          builder.buildIndex(Index(numRowTiles - 1) - place.back()),
+          numRowTiles);
+    BlockEmitter(builder, sum, tiling, kernel.ranges, results, place, chunk)
         .emit();
   });
+  results.emitMerge();
 }

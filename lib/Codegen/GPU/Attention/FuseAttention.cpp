@@ -82,15 +82,17 @@ private:
 };
 } // namespace
 
-/// Replaces the last of `ops`. The others stay for their other users.
-static void buildFusion(ArrayRef<Operation *> ops) {
+/// Replaces the last of `ops` and its epilogue. All ops stay until they are
+/// dead.
+static void buildFusion(ArrayRef<Operation *> ops,
+                        ArrayRef<Operation *> epilogue) {
   Operation *root = ops.back();
   auto body = std::make_unique<Block>();
   OpBuilder builder(root->getContext());
   builder.setInsertionPointToEnd(body.get());
   IRMapping mapping;
   SmallVector<Value> inputs;
-  for (Operation *op : ops) {
+  for (Operation *op : llvm::concat<Operation *const>(ops, epilogue)) {
     for (Value operand : op->getOperands()) {
       if (mapping.contains(operand))
         continue;
@@ -100,15 +102,21 @@ static void buildFusion(ArrayRef<Operation *> ops) {
     }
     builder.clone(*op, mapping);
   }
-  exec::YieldOp::create(builder, root->getLoc(), body->back().getResults());
+  SmallVector<Value> results(root->getResults());
+  if (!epilogue.empty())
+    results.back() = epilogue.back()->getResult(0);
+  exec::YieldOp::create(builder, root->getLoc(),
+                        llvm::map_to_vector(results, [&](Value result) {
+                          return mapping.lookup(result);
+                        }));
 
   builder.setInsertionPoint(root);
-  auto fusion =
-      exec::FusionOp::create(builder, root->getLoc(), root->getResultTypes(),
-                             inputs, builder.getAttr<nn::SizeAttr>(1));
+  auto fusion = exec::FusionOp::create(builder, root->getLoc(),
+                                       ValueRange(results).getTypes(), inputs,
+                                       builder.getAttr<nn::SizeAttr>(1));
   fusion.getRegion().push_back(body.release());
-  root->replaceAllUsesWith(fusion);
-  root->erase();
+  for (auto [old, result] : llvm::zip_equal(results, fusion.getResults()))
+    old.replaceAllUsesWith(result);
 }
 
 namespace {
@@ -121,7 +129,7 @@ struct FuseAttentionPass
     DenseSet<Operation *> scores;
     auto isScore = [&](Operation *product) { return scores.contains(product); };
 
-    for (Operation &op : llvm::make_early_inc_range(function.getOps())) {
+    for (Operation &op : function.getOps()) {
       std::optional<WeightedSum> sum = WeightedSum::match(&op);
       if (!sum ||
           !(sum->takesSoftmax() || llvm::any_of(sum->getProducts(), isScore)) ||
@@ -132,7 +140,7 @@ struct FuseAttentionPass
         continue;
       if (sum->takesSoftmax())
         scores.insert_range(sum->getProducts());
-      buildFusion(fused.getOps());
+      buildFusion(fused.getOps(), sum->findEpilogue());
       ++numFusions;
     }
     IRRewriter rewriter(function);

@@ -10,7 +10,6 @@
 #include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace shardc;
@@ -78,15 +77,7 @@ SmallVector<Value> WarpProducts::loadMatrices(const Tile &tile,
                                               const Index &start,
                                               bool transposed) {
   MLIRContext *context = builder.getContext();
-  Type pointerType = LLVM::LLVMPointerType::get(
-      context, static_cast<unsigned>(NVVM::NVVMMemorySpace::Shared));
-  Value address =
-      builder.convertInteger(memref::ExtractAlignedPointerAsIndexOp::create(
-                                 builder, tile.storage.memref),
-                             builder.getI64Type());
-  address = LLVM::IntToPtrOp::create(builder, pointerType, address);
-  address = LLVM::GEPOp::create(builder, pointerType, tile.storage.elementType,
-                                address, builder.buildIndex(start));
+  Value address = buildPointer(builder, tile.storage, start);
   Value squares = NVVM::LdMatrixOp::create(
       builder,
       LLVM::LLVMStructType::getLiteral(

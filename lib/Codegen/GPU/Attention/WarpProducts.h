@@ -16,19 +16,9 @@
 #ifndef SHARDC_LIB_CODEGEN_GPU_ATTENTION_WARPPRODUCTS_H
 #define SHARDC_LIB_CODEGEN_GPU_ATTENTION_WARPPRODUCTS_H
 
-#include "../GridBuilder.h"
+#include "Tiles.h"
 
 namespace shardc::codegen {
-
-/// Vectors in shared memory.
-struct Tile {
-  bool suitsTensorCores() const {
-    return storage.elementType.getIntOrFloatBitWidth() == 16;
-  }
-
-  Storage storage;
-  int64_t count, depth, pitch;
-};
 
 /// What one thread has of each of its two rows.
 using Fragment = std::array<SmallVector<Value>, 2>;

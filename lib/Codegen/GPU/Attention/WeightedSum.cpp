@@ -7,7 +7,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
 
 using namespace shardc;
 using namespace shardc::codegen;
@@ -74,17 +73,24 @@ bool WeightedSum::keepsProductsInTiles(ArrayRef<Operation *> ops) const {
   });
 }
 
+SmallVector<Operation *> WeightedSum::findEpilogue() const {
+  SmallVector<Operation *> chain;
+  for (Value value = getResult(); value.hasOneUse();) {
+    Operation *user = *value.user_begin();
+    auto transpose = dyn_cast<nn::TransposeOp>(user);
+    if (transpose ? llvm::max_element(transpose.getDims()) + 1 !=
+                        transpose.getDims().end()
+                  : !isa<arith::TruncFOp, nn::ReshapeOp>(user))
+      break;
+    chain.push_back(user);
+    value = user->getResult(0);
+  }
+  return chain;
+}
+
 //===----------------------------------------------------------------------===//
 // Masks
 //===----------------------------------------------------------------------===//
-
-static bool isFilledWith(Value tensor, double number) {
-  while (auto broadcast = tensor.getDefiningOp<nn::BroadcastOp>())
-    tensor = broadcast.getInput();
-  APFloat constant(0.0);
-  return matchPattern(tensor, m_ConstantFloat(&constant)) &&
-         constant.convertToDouble() == number;
-}
 
 SmallVector<Hiding> WeightedSum::findHidings() const {
   SmallVector<Hiding> found;
@@ -139,6 +145,10 @@ int64_t Tiling::getPitch(int64_t depth, Type elementType) {
   return depth + 16 / nn::getElementBytes(elementType);
 }
 
+/// From the fastest to the smallest.
+static constexpr Tiling kTilings[] = {{4, 64, 2}, {4, 32, 2}, {4, 64}, {4, 32},
+                                      {4, 16},    {2, 16},    {1, 16}};
+
 std::optional<Tiling> Tiling::plan(const WeightedSum &sum,
                                    const SymbolRanges &ranges) {
   // What a block may have on every GPU since sm_80, and what leaves room for a
@@ -164,7 +174,8 @@ std::optional<Tiling> Tiling::plan(const WeightedSum &sum,
         2;
     return sums * nn::getElementBytes(sum.getWeights().getType()) / 4 <=
                maxRegisters &&
-           tiling.getRows() * productBytes + tiling.terms * termBytes <=
+           tiling.getRows() * productBytes +
+                   tiling.buffers * tiling.terms * termBytes <=
                maxBytes;
   };
   int64_t rows = sum.getNumRows().getBounds(ranges).max;
@@ -172,7 +183,10 @@ std::optional<Tiling> Tiling::plan(const WeightedSum &sum,
   for (auto [maxBytes, maxRegisters] :
        {std::pair(kGoodSharedBytes, kGoodRegisters),
         std::pair(kMaxSharedBytes, kMaxRegisters)})
-    for (Tiling tiling : {Tiling{4, 64}, {4, 32}, {4, 16}, {2, 16}, {1, 16}}) {
+    for (Tiling tiling : kTilings) {
+      // FMAs take so long that other blocks hide the loads.
+      if (tiling.buffers > 1 && nn::getElementBytes(values.getType()) > 2)
+        continue;
       while (tiling.warps > 1 && tiling.getRows() / 2 >= rows)
         tiling.warps /= 2;
       while (tiling.terms > kDepthStep && tiling.terms / 2 >= terms)

@@ -34,8 +34,9 @@ public:
   Value getWeights() const { return op->getOperand(0); }
   Value getValues() const { return op->getOperand(1); }
   Value getResult() const { return op->getResults().back(); }
-  /// For a softmax, a result that has one element for each row.
-  Value getRowStatistic() const { return op->getResult(0); }
+  /// The chain of roundings and views that alone uses the result, as far as a
+  /// kernel can apply it while it stores whole vectors.
+  SmallVector<Operation *> findEpilogue() const;
 
   Size getNumRows() const { return nn::getShape(getResult()).end()[-2]; }
   Size getNumTerms() const { return nn::getShape(getValues()).end()[-2]; }
@@ -100,6 +101,8 @@ struct Tiling {
 
   int64_t warps;
   int64_t terms;
+  /// With two, the next tile of terms is loaded during the work on this one.
+  int64_t buffers = 1;
 };
 
 /// The type in which both operands of `product` are kept in shared memory.
