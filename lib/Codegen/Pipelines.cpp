@@ -44,7 +44,7 @@ void codegen::buildKernelPipeline(OpPassManager &pm, MatmulAbilities matmuls) {
   function.addPass(createLowerContractionsPass({matmuls.halves}));
   if (matmuls.epilogues)
     function.addPass(createFuseEpiloguesPass());
-  if (matmuls.halves)
+  if (matmuls.aligned)
     function.addPass(createAlignMatmulsPass());
   // Matmuls that read one tensor share its copy, or its widened form.
   function.addPass(createCSEPass());
@@ -100,6 +100,8 @@ struct KernelPipelineOptions : PassPipelineOptions<KernelPipelineOptions> {
       llvm::cl::desc("Matmuls take a bias and an activation")};
   Option<bool> attention{*this, "attention",
                          llvm::cl::desc("Attention has kernels of its own")};
+  Option<bool> aligned{*this, "aligned",
+                       llvm::cl::desc("Large matmuls want aligned rows")};
 };
 } // namespace
 
@@ -108,8 +110,8 @@ void codegen::registerPassesAndPipelines() {
   PassPipelineRegistration<KernelPipelineOptions>(
       "exec-kernels", "Turns a per-rank program of primitives into steps",
       [](OpPassManager &pm, const KernelPipelineOptions &options) {
-        buildKernelPipeline(
-            pm, {options.halves, options.epilogues, options.attention});
+        buildKernelPipeline(pm, {options.halves, options.epilogues,
+                                 options.attention, options.aligned});
       });
   PassPipelineRegistration<>(
       "gpu-codegen", "Plans memory, and lowers kernels to the NVVM dialect",

@@ -280,6 +280,11 @@ def test_large_matrices_with_odd_rows_are_padded(tmp_path):
     assert_same(program(*args), function(*args), rtol=0, atol=0)
 
     (tmp_path / "model.mlir").write_text(program.mlir())
-    passes = ["--spmd-partition", "--nn-decompose", "--canonicalize", "--exec-kernels=halves"]
+    passes = [
+        "--spmd-partition",
+        "--nn-decompose",
+        "--canonicalize",
+        "--exec-kernels=halves aligned",
+    ]
     run_tool("shard-opt", tmp_path / "model.mlir", *passes, "-o", tmp_path / "steps.mlir")
     assert "strides [136, 1]" in (tmp_path / "steps.mlir").read_text()

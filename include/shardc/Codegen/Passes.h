@@ -21,6 +21,8 @@ struct MatmulAbilities {
   bool epilogues = false;
   /// Kernels that take attention's two products together.
   bool attention = false;
+  /// Whether large products of halves are only fast with aligned rows.
+  bool aligned = false;
 };
 
 /// From a per-rank program of primitives and `nn.attend` to steps, with kernels

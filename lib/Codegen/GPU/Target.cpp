@@ -129,8 +129,10 @@ public:
   }
 
   void buildPipeline(OpPassManager &pm) const override {
-    buildKernelPipeline(pm,
-                        {.halves = true, .epilogues = true, .attention = true});
+    buildKernelPipeline(pm, {.halves = true,
+                             .epilogues = true,
+                             .attention = true,
+                             .aligned = true});
     buildGPUPipeline(pm);
   }
 
