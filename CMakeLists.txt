@@ -36,5 +36,6 @@ endif()
 
 if(SHARDC_BUILD_TESTS)
   enable_testing()
+  add_subdirectory(benchmarks)
   add_subdirectory(test)
 endif()

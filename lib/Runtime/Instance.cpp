@@ -75,20 +75,21 @@ Instance::Rank::Rank(const format::Program &program, const Sizes &sizes,
 }
 
 Instance::Instance(const std::shared_ptr<const Program> &program,
-                   const shardrt_instance_options &options)
+                   const shardrt_instance_options &options,
+                   const TransportWrapper &wrap)
     : Instance(program, options,
-               joinJob(options, *program, getTimeout(options))) {}
+               joinJob(options, *program, getTimeout(options)), wrap) {}
 
 Instance::Instance(const std::shared_ptr<const Program> &program,
                    const shardrt_instance_options &options,
-                   const std::optional<Job> &job)
+                   const std::optional<Job> &job, const TransportWrapper &wrap)
     : program(program), info(program->getInfo()),
       local(job ? LocalRanks{job->bootstrap.rank, 1}
                 : LocalRanks{0, program->getNumRanks()}),
       ownInfo{size_t(local.first), size_t(local.count)},
       lifetimeTurn(takeTurnOnGpus()),
       devices(createDevices(*program, local, options, job)),
-      transport(createTransport(
+      transport(wrap(createTransport(
           job                 ? job->transport.c_str()
           : options.transport ? options.transport
                               : "",
@@ -96,7 +97,7 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
            .gpus = devices->getGpus(),
            .largestReduction = findLargestReduction(program->getSchema()),
            .bootstrap = job ? std::optional(job->bootstrap) : std::nullopt,
-           .timeout = getTimeout(options)})),
+           .timeout = getTimeout(options)}))),
       ranks(local.count), threads(local.count, *transport) {
   for (size_t entry = 0; entry < info.num_entries; ++entry)
     signatures.emplace_back(*program, entry);

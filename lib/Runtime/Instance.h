@@ -12,6 +12,7 @@
 #include "Signature.h"
 #include "Threads/RankThreads.h"
 
+#include <functional>
 #include <mutex>
 
 #include <unistd.h>
@@ -21,8 +22,13 @@ namespace shardc::runtime {
 /// Checks each request, and then has all ranks carry it out. Thread-safe.
 class Instance {
 public:
+  /// Lets a benchmark stand between the ranks and their transport.
+  using TransportWrapper =
+      std::function<std::unique_ptr<Transport>(std::unique_ptr<Transport>)>;
+
   Instance(const std::shared_ptr<const Program> &program,
-           const shardrt_instance_options &options);
+           const shardrt_instance_options &options,
+           const TransportWrapper &wrap = std::identity());
   ~Instance();
 
   const shardrt_instance_info &getInfo() const { return ownInfo; }
@@ -72,7 +78,7 @@ private:
 
   Instance(const std::shared_ptr<const Program> &program,
            const shardrt_instance_options &options,
-           const std::optional<Job> &job);
+           const std::optional<Job> &job, const TransportWrapper &wrap);
 
   std::unique_lock<std::mutex> takeTurnEvenIfFailed();
   std::unique_lock<std::recursive_mutex> takeTurnOnGpus() const;
