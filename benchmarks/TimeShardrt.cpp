@@ -8,6 +8,8 @@
 #include <numeric>
 #include <string>
 
+#include <sched.h>
+
 using namespace shardc::benchmarks;
 using namespace shardc::runtime;
 
@@ -55,6 +57,18 @@ private:
 };
 } // namespace
 
+/// As mpirun does with its ranks, if there are enough cores.
+static void bindToCore(const cpu_set_t &allowed, int rank, int size) {
+  if (CPU_COUNT(&allowed) < size)
+    return;
+  int core = 0;
+  while (!CPU_ISSET(core, &allowed) || rank-- > 0)
+    ++core;
+  cpu_set_t own = {};
+  CPU_SET(core, &own);
+  sched_setaffinity(0, sizeof(own), &own);
+}
+
 int main(int argc, char **argv) {
   if (argc < 2) {
     std::fputs("usage: time-shardrt RANKS [KIND BYTES CALLS]...\n", stderr);
@@ -65,7 +79,10 @@ int main(int argc, char **argv) {
   std::iota(members.begin(), members.end(), 0);
   std::unique_ptr<Transport> transport =
       createTransport("threads", {.numRanks = size});
+  cpu_set_t allowed = {};
+  sched_getaffinity(0, sizeof(allowed), &allowed);
   RankThreads(size, *transport).run([&](int rank) {
+    bindToCore(allowed, rank, size);
     ThreadRank contestant(rank, size,
                           transport->connect(rank, members, /*maxInFlight=*/1));
     timeCollectives(contestant, {argv + 2, argv + argc});

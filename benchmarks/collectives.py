@@ -2,25 +2,24 @@
 
 Before each call the ranks write their inputs and meet at a barrier. A call takes as long as its
 slowest rank. Open MPI runs once for each of many settings, and each row shows the best of them.
-Ours runs between those, and shows its median.
+Ours runs five times between those, and shows its best too. Both bind each rank to a core.
 """
 
 import argparse
 import datetime
 import itertools
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
-import torch.multiprocessing
+from torch.multiprocessing.spawn import start_processes
 
 import shardc
 from shardc._toolchain import find_built
@@ -96,12 +95,13 @@ def time_mpi(ranks: int, rows: Sequence[Row], settings: Mapping[str, object]) ->
 def time_gloo_row(row: Row, rank: int, ranks: int) -> float:
     piece = torch.empty((row.kibibytes << 10) // 4 // ranks)
     whole, other = piece.repeat(ranks), piece.repeat(ranks)
-    collective, tensors = {
+    calls: dict[str, tuple[Callable[..., object], list[torch.Tensor]]] = {
         "all_reduce": (dist.all_reduce, [whole]),
         "reduce_scatter": (dist.reduce_scatter_single, [piece, whole]),
         "all_gather": (dist.all_gather_single, [whole, piece]),
         "all_to_all": (dist.all_to_all_single, [other, whole]),
-    }[row.kind]
+    }
+    collective, tensors = calls[row.kind]
     seconds = torch.empty(WARM_UP_CALLS + min(row.calls, 50), dtype=torch.float64)
     for call in range(len(seconds)):
         tensors[-1].fill_(rank + call)
@@ -131,9 +131,7 @@ def run_gloo_rank(rank: int, ranks: int, rows: Sequence[Row], folder: Path) -> N
 
 def time_gloo(ranks: int, rows: Sequence[Row]) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.start_processes(
-            run_gloo_rank, (ranks, rows, Path(folder)), ranks, start_method="fork"
-        )
+        start_processes(run_gloo_rank, (ranks, rows, Path(folder)), ranks, start_method="fork")
         return [float(word) for word in Path(folder, "seconds").read_text().split()]
 
 
@@ -167,7 +165,7 @@ def main() -> None:
     print(f"{'':14} {'KiB':>6} {'shardrt':>9} {'Open MPI, best':>19}", end="")
     print(f" {'Open MPI, default':>19} {'gloo':>19}")
     for index, row in enumerate(rows):
-        own = statistics.median(run[index] for run in ours)
+        own = min(run[index] for run in ours)
         others = [min(run[index] for run in mpi), mpi[0][index], gloo[index]]
         cells = [f"{other * 1e6:.1f} ({other / own:.2f})".rjust(19) for other in others]
         print(f"{row.kind:14} {row.kibibytes:6} {own * 1e6:9.1f}", *cells)
