@@ -9,6 +9,7 @@ shardc_library(ShardcCodegenPasses
   CPU/HalvesAsBits.cpp
   CPU/LoopNest.cpp
   CPU/LowerToLoops.cpp
+  CPU/PackWeights.cpp
   ElementEmitter.cpp
   Fuse.cpp
   FuseEpilogues.cpp

@@ -61,6 +61,7 @@ static void addSchedulePasses(OpPassManager &pm) {
 }
 
 void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
+  pm.addPass(createPackWeightsPass());
   pm.addPass(createLowerToLoopsPass());
   addSchedulePasses(pm);
 

@@ -265,6 +265,13 @@ void ProgramWriter::addArgument(func::FuncOp function, unsigned number) {
   if (StringAttr symbol = nn::getGivenSymbol(function, number))
     tensor.symbol = expressions.getSymbolNumber(symbol);
   tensor.role = convert(role);
+  if (auto matrix = function.getArgAttrOfType<exec::ViewAttr>(
+          number, exec::kPackedAttrName)) {
+    tensor.packed = std::make_unique<format::PackedMatricesT>();
+    tensor.packed->rows = expressions.get(matrix.getNumRows());
+    tensor.packed->columns = expressions.get(matrix.getNumColumns());
+    tensor.packed->transposed = matrix.isTransposed();
+  }
   describe(tensor, argument, layout, function.getArgAttrDict(number));
   for (auto [dim, size] : llvm::enumerate(layout.getShape()))
     if (std::optional<nn::SymbolSource> source = nn::matchSymbolSource(size))
@@ -390,6 +397,9 @@ void ProgramWriter::addMatmul(exec::MatmulOp op) {
   matmul.lhs = getMatrices(op.getLhs(), op.getLhsView());
   matmul.rhs = getMatrices(op.getRhs(), op.getRhsView());
   matmul.result = getMatrices(op.getResult(), op.getResultView());
+  const format::Address &rhs = *matmul.rhs->address;
+  matmul.is_rhs_packed = rhs.space() == format::Space::Weight &&
+                         program.weights[rhs.index()]->packed;
   if (Value bias = op.getBias())
     matmul.bias = std::make_unique<format::Address>(getAddress(bias));
   if (std::optional<exec::Activation> activation = op.getActivation())

@@ -22,8 +22,11 @@ add_library(ShardrtCore STATIC
   CPU/Factorize.cpp
   CPU/Gemm.cpp
   CPU/HostFeatures.cpp
+  CPU/Packing.cpp
   CPU/SharedObject.cpp
   CPU/Sort.cpp
+  CPU/TiledProduct.cpp
+  CPU/Tiles/Tiles.cpp
   Checkpoint.cpp
   Collective.cpp
   Combine.cpp
@@ -63,6 +66,7 @@ add_library(ShardrtCore STATIC
   Sizes.cpp
   StoredWeight.cpp
   TensorPart.cpp
+  Threads/Crew.cpp
   Threads/Meeting.cpp
   Threads/Notifier.cpp
   Threads/RankThreads.cpp
@@ -85,16 +89,9 @@ target_link_libraries(ShardrtCore
 set_source_files_properties(Fp8/CpuCodec.cpp CUDA/Kernels/Fp8.cu
   PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
-  # oneDNN's own CMake package would bring in the compiler's OpenMP runtime,
-  # which need not be the one that the library was built with.
-  find_library(ONEDNN_LIBRARY dnnl REQUIRED)
-  find_library(ONEDNN_OPENMP_LIBRARY NAMES libgomp.so.1 REQUIRED)
-  target_link_libraries(ShardrtCore
-    PRIVATE ${ONEDNN_LIBRARY} ${ONEDNN_OPENMP_LIBRARY})
-  set_source_files_properties(CPU/Gemm.cpp
-    PROPERTIES COMPILE_DEFINITIONS SHARDRT_USE_ONEDNN)
-endif()
+# The top of CPU/Tiles/Lanes.h says why the warning does not apply.
+set_source_files_properties(CPU/Tiles/Tiles.cpp
+  PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
 
 if(SHARDC_CUDA)
   target_compile_definitions(ShardrtCore PUBLIC SHARDRT_CUDA)

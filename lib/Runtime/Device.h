@@ -41,6 +41,17 @@ struct MatmulCall {
   /// May be null.
   const std::byte *bias;
   format::Activation activation;
+  /// Whether each matrix of `rhs` is in the order that `Device::pack` gave it.
+  bool isRhsPacked = false;
+};
+
+/// Dense matrices, one after another.
+struct MatrixStack {
+  int64_t getBytes() const { return count * rows * columns * elementBytes; }
+
+  int64_t count, rows, columns;
+  bool transposed;
+  int64_t elementBytes;
 };
 
 /// A processor with its memory, loaded with one program. Work takes effect in
@@ -91,6 +102,17 @@ public:
                       std::span<const int64_t> scalars, int32_t *status) = 0;
 
   virtual void matmul(const MatmulCall &call) = 0;
+
+  /// Copies matrices into the order in which `matmul` best reads its right
+  /// operand, and back. Each keeps its size and its place.
+  virtual void pack(const MatrixStack &stack, const std::byte *dense,
+                    std::byte *packed) {
+    copy({.runBytes = stack.getBytes()}, dense, packed);
+  }
+  virtual void unpack(const MatrixStack &stack, const std::byte *packed,
+                      std::byte *dense) {
+    copy({.runBytes = stack.getBytes()}, packed, dense);
+  }
 
   /// Gets ready for `routine` on all matrices up to this size. Returns the
   /// bytes of workspace, or nothing if they are too large for the device's

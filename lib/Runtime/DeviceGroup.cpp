@@ -12,7 +12,7 @@ namespace {
 class CpuGroup final : public DeviceGroup {
 public:
   CpuGroup(const format::Program &program, int count)
-      : devices(count, createCpuDevice(program)) {}
+      : devices(createCpuDevices(program, count, 1)) {}
 
   std::span<const std::shared_ptr<Device>> getDevices() const override {
     return devices;

@@ -64,7 +64,7 @@ void runMatmul(const format::Matmul &matmul, RankSizes sizes,
     };
     device.matmul({dtype, deviceBatch, m, n, k, locate(*matmul.lhs(), m, k),
                    locate(*matmul.rhs(), k, n), locate(*matmul.result(), m, n),
-                   bias, matmul.activation()});
+                   bias, matmul.activation(), matmul.is_rhs_packed()});
   }
 }
 

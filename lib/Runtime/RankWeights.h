@@ -29,9 +29,14 @@ private:
   struct Weight {
     TensorPart part;
     bool isShared = false;
+    std::optional<MatrixStack> packed;
     std::byte *data = nullptr;
   };
 
+  /// Has `fill` write the dense form of the part, unless another rank does.
+  void write(const Weight &weight, FunctionRef<void(std::byte *)> fill);
+
+  Device &device;
   std::vector<Weight> weights;
   DeviceMemory memory;
   /// Where `get` combines a partial weight.

@@ -28,6 +28,11 @@ static void checkEnum(Enum value, const char *what) {
     failMalformed("it has the unknown ", what, " ", int(value));
 }
 
+static bool isSummedInF32(format::ElementType type) {
+  using enum format::ElementType;
+  return type == F16 || type == BF16 || type == F32;
+}
+
 static void checkBytes(uint64_t bytes) {
   if (bytes > kMaxBytes)
     failMalformed("it has a buffer of ", bytes, " bytes");
@@ -224,6 +229,13 @@ void Verifier::verify(const format::Tensor &tensor) {
       failMalformed("'", convert(tensor.name()),
                     "' gives a symbol, but is no i64 scalar");
   }
+  if (const format::PackedMatrices *packed = tensor.packed()) {
+    verify(packed->rows());
+    verify(packed->columns());
+    if (tensor.role() != format::TensorRole::Parameter ||
+        !isSummedInF32(tensor.element_type()))
+      failMalformed("'", convert(tensor.name()), "' cannot be packed");
+  }
   size_t numPlacements = tensor.placements()->size();
   if (numPlacements != 0 && numPlacements != program.mesh()->size())
     failMalformed("'", convert(tensor.name()), "' has ", numPlacements,
@@ -276,13 +288,11 @@ void Verifier::verify(const format::Matmul &matmul) {
   checkEnum(matmul.element_type(), "element type");
   checkEnum(matmul.activation(), "activation");
   shardrt_dtype dtype = convert(matmul.element_type());
-  bool isHalf = dtype == SHARDRT_F16 || dtype == SHARDRT_BF16;
-  if (dtype != SHARDRT_F32 && dtype != SHARDRT_F64 && !(isHalf && isForCuda()))
-    failMalformed("its target has no matmul of ", getName(dtype));
+  if (dtype != SHARDRT_F64 && !isSummedInF32(matmul.element_type()))
+    failMalformed("there is no matmul of ", getName(dtype));
   if ((matmul.bias() || matmul.activation() != format::Activation::None) &&
-      (!isForCuda() || dtype == SHARDRT_F64))
-    failMalformed("its target has no bias or activation for a matmul of ",
-                  getName(dtype));
+      dtype == SHARDRT_F64)
+    failMalformed("there is no bias or activation for a matmul of f64");
   if (matmul.bias())
     verify(*matmul.bias());
   if (matmul.result()->transposed())
@@ -298,6 +308,10 @@ void Verifier::verify(const format::Matmul &matmul) {
       failMalformed("a matmul's strides do not match its batch");
   }
   verifyWritable(*matmul.result()->address());
+  const format::Address &rhs = *matmul.rhs()->address();
+  if (matmul.is_rhs_packed() != (rhs.space() == format::Space::Weight &&
+                                 program.weights()->Get(rhs.index())->packed()))
+    failMalformed("a matmul and its operand disagree about packing");
 }
 
 void Verifier::verify(const format::LibraryCall &call) {

@@ -178,6 +178,17 @@ def PlanMemoryPass : Pass<"exec-plan-memory", "::mlir::func::FuncOp"> {
 // For CPUs
 //===----------------------------------------------------------------------===//
 
+def PackWeightsPass : Pass<"cpu-pack-weights", "::mlir::ModuleOp"> {
+  let summary = "Marks the parameters that only matmuls read";
+  let description = [{
+    A parameter gets `exec.packed` if, in all entry points, it is nothing but
+    the right operand of matmuls that read all of it as the same dense matrices.
+    The runtime then keeps it in the order in which it multiplies, and in no
+    other.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
 def LowerToLoopsPass : Pass<"cpu-lower-to-loops", "::mlir::ModuleOp"> {
   let summary = "Turns kernels into scalar loops that LLVM can vectorize";
   let description = [{

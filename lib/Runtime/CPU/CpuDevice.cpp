@@ -5,6 +5,7 @@
 #include "CPU/Factorize.h"
 #include "CPU/Gemm.h"
 #include "CPU/HostFeatures.h"
+#include "CPU/Packing.h"
 #include "CPU/SharedObject.h"
 #include "CPU/Sort.h"
 #include "Error.h"
@@ -19,9 +20,21 @@
 namespace shardc::runtime {
 
 namespace {
+/// What the ranks of an instance share.
+struct LoadedCode {
+  using Kernel = void (*)(void *const *, const int64_t *, int32_t *);
+
+  explicit LoadedCode(const format::Program &program);
+
+  std::optional<SharedObject> object;
+  std::vector<Kernel> kernels;
+};
+
 class CpuDevice final : public Device {
 public:
-  explicit CpuDevice(const format::Program &program);
+  CpuDevice(const format::Program &program,
+            std::shared_ptr<const LoadedCode> code, int numThreads,
+            Notifier::Duration spinTime);
 
   bool usesHostMemory() const override { return true; }
   bool canWorkOn(const std::byte *) const override { return true; }
@@ -36,9 +49,20 @@ public:
   void launch(const format::KernelCall &call, RankSizes,
               std::span<void *const> buffers, std::span<const int64_t> scalars,
               int32_t *status) override {
-    kernels[call.kernel()](buffers.data(), scalars.data(), status);
+    code->kernels[call.kernel()](buffers.data(), scalars.data(), status);
   }
-  void matmul(const MatmulCall &call) override { multiplyMatrices(call); }
+  void matmul(const MatmulCall &call) override {
+    multiplyMatrices(call, tiles, crew,
+                     reinterpret_cast<ProductWorkspace *>(workspaces.get()));
+  }
+  void pack(const MatrixStack &stack, const std::byte *dense,
+            std::byte *packed) override {
+    packPanels(stack, tiles.panelColumns, dense, packed);
+  }
+  void unpack(const MatrixStack &stack, const std::byte *packed,
+              std::byte *dense) override {
+    unpackPanels(stack, tiles.panelColumns, packed, dense);
+  }
   std::optional<int64_t> prepareRoutine(Routine routine, shardrt_dtype,
                                         int64_t rows,
                                         int64_t columns) override {
@@ -60,30 +84,44 @@ public:
   bool recover() override { return true; }
 
 private:
-  using Kernel = void (*)(void *const *, const int64_t *, int32_t *);
-
   const std::byte *constants;
-  std::optional<SharedObject> code;
-  std::vector<Kernel> kernels;
+  std::shared_ptr<const LoadedCode> code;
+  const TileKernels &tiles = *getTileKernels().front();
   CpuFp8Codec codec;
+  /// One for each thread.
+  DeviceMemory workspaces;
+  Crew crew;
 };
 } // namespace
 
-std::unique_ptr<Device> createCpuDevice(const format::Program &program) {
+std::vector<std::shared_ptr<Device>>
+createCpuDevices(const format::Program &program, int count, int numThreads) {
   checkHostFeatures(program);
-  return std::make_unique<CpuDevice>(program);
+  auto code = std::make_shared<const LoadedCode>(program);
+  Notifier::Duration spinTime = Notifier::chooseSpinTime(count * numThreads);
+  std::vector<std::shared_ptr<Device>> devices(count);
+  for (std::shared_ptr<Device> &device : devices)
+    device = std::make_shared<CpuDevice>(program, code, numThreads, spinTime);
+  return devices;
 }
 
-CpuDevice::CpuDevice(const format::Program &program)
-    : constants(
-          reinterpret_cast<const std::byte *>(program.constants()->data())) {
+LoadedCode::LoadedCode(const format::Program &program) {
   if (program.kernels()->size() == 0)
     return;
-  code.emplace(
+  object.emplace(
       std::as_bytes(std::span(program.code()->data(), program.code()->size())));
   for (const flatbuffers::String *name : *program.kernels())
-    kernels.push_back(reinterpret_cast<Kernel>(code->lookUp(name->c_str())));
+    kernels.push_back(reinterpret_cast<Kernel>(object->lookUp(name->c_str())));
 }
+
+CpuDevice::CpuDevice(const format::Program &program,
+                     std::shared_ptr<const LoadedCode> code, int numThreads,
+                     Notifier::Duration spinTime)
+    : constants(
+          reinterpret_cast<const std::byte *>(program.constants()->data())),
+      code(std::move(code)),
+      workspaces(allocate(numThreads * sizeof(ProductWorkspace))),
+      crew(numThreads, spinTime) {}
 
 /// Pages cost nothing until they are touched, so sizing for the bounds is free.
 DeviceMemory CpuDevice::allocate(int64_t bytes) {

@@ -6,10 +6,14 @@
 #include "Device.h"
 #include "Schema.h"
 
+#include <vector>
+
 namespace shardc::runtime {
 
-/// Works on the thread that calls it, so one such device serves all ranks.
-std::unique_ptr<Device> createCpuDevice(const format::Program &program);
+/// One for each of `count` ranks. Each works on the thread that calls it, and on
+/// `numThreads` - 1 of its own.
+std::vector<std::shared_ptr<Device>>
+createCpuDevices(const format::Program &program, int count, int numThreads);
 
 } // namespace shardc::runtime
 

@@ -1,101 +1,132 @@
-//===- Gemm.cpp - Matrix multiplication on one core -----------------------===//
+//===- Gemm.cpp - Matrix multiplication on a rank's threads ---------------===//
 //
-// oneDNN does f32 on x86-64, where it is fastest: it generates code for the
-// instructions that the processor has, rather than looking its model up. It has
-// no f64, and Debian's build has no AArch64 kernels, so BLIS does the rest.
-//
-// Both can be held to one thread without a process-wide setting, which would
-// take the threads away from a host program that uses the same library.
+// f64 goes to BLIS, which can be held to one thread without a process-wide
+// setting. The other types have tiles of our own, since a library would pack
+// the weights again in every call, and would have to be given them as f32.
 //
 //===----------------------------------------------------------------------===//
 
 #include "CPU/Gemm.h"
 
-#include "Error.h"
+#include "TensorType.h"
 
 #include <algorithm>
 
 #include <blis.h>
 
-#ifdef SHARDRT_USE_ONEDNN
-#include <dnnl.h>
-
-// Declared here because <omp.h> belongs to a compiler, whereas these must be
-// those of oneDNN's OpenMP runtime.
-// NOLINTBEGIN(readability-identifier-naming)
-extern "C" int omp_get_max_threads();
-extern "C" void omp_set_num_threads(int);
-// NOLINTEND(readability-identifier-naming)
-#endif
-
 namespace shardc::runtime {
 
-template <typename T>
-static T *getMatrix(const MatmulCall::Matrices &matrices, int64_t index) {
-  return reinterpret_cast<T *>(matrices.data) + index * matrices.batchStride;
-}
+/// The multiply-adds that are worth waking a thread for. Reading an element of
+/// the right operand from memory counts as several.
+static constexpr double kWorkForAThread = 1 << 19, kWorkOfARead = 8;
+/// Threads share rows and columns in multiples of these. Then each element is
+/// summed in the same order, however many threads there are.
+static constexpr int64_t kRowsForAThread = 48;
+static constexpr int64_t kColumnsForAThread = 2 * kMaxPanelColumns;
 
-template <typename T>
-static void writeZeros(const MatmulCall &call) {
-  for (int64_t index = 0; index < call.batch; ++index)
-    for (int64_t row = 0; row < call.m; ++row)
-      std::fill_n(getMatrix<T>(call.result, index) +
-                      row * call.result.leadingStride,
-                  call.n, T(0));
-}
-
-template <typename T, auto Gemm>
-static void multiplyWithBlis(const MatmulCall &call) {
+static void multiplyWithBlis(const MatmulCall &call, int64_t index) {
+  auto getMatrix = [&](const MatmulCall::Matrices &matrices) {
+    return reinterpret_cast<double *>(matrices.data) +
+           index * matrices.batchStride;
+  };
   auto getTranspose = [](const MatmulCall::Matrices &matrices) {
     return matrices.transposed ? BLIS_TRANSPOSE : BLIS_NO_TRANSPOSE;
   };
-  T one = 1, zero = 0;
+  if (call.k == 0) {
+    for (int64_t row = 0; row < call.m; ++row)
+      std::fill_n(getMatrix(call.result) + row * call.result.leadingStride,
+                  call.n, 0.0);
+    return;
+  }
+  double one = 1, zero = 0;
+  rntm_t options;
+  bli_rntm_init(&options);
+  bli_rntm_set_num_threads(1, &options);
+  bli_dgemm_ex(getTranspose(call.lhs), getTranspose(call.rhs), call.m, call.n,
+               call.k, &one, getMatrix(call.lhs), call.lhs.leadingStride, 1,
+               getMatrix(call.rhs), call.rhs.leadingStride, 1, &zero,
+               getMatrix(call.result), call.result.leadingStride, 1,
+               /*cntx=*/nullptr, &options);
+}
+
+static void multiplyOnThisThread(const MatmulCall &call,
+                                 const TileKernels &kernels,
+                                 ProductWorkspace &workspace) {
+  if (call.m == 0 || call.n == 0)
+    return;
   for (int64_t index = 0; index < call.batch; ++index) {
-    rntm_t options;
-    bli_rntm_init(&options);
-    bli_rntm_set_num_threads(1, &options);
-    Gemm(getTranspose(call.lhs), getTranspose(call.rhs), call.m, call.n, call.k,
-         &one, getMatrix<T>(call.lhs, index), call.lhs.leadingStride, 1,
-         getMatrix<T>(call.rhs, index), call.rhs.leadingStride, 1, &zero,
-         getMatrix<T>(call.result, index), call.result.leadingStride, 1,
-         /*cntx=*/nullptr, &options);
+    if (call.dtype == SHARDRT_F64) {
+      multiplyWithBlis(call, index);
+      continue;
+    }
+    multiplyInTiles({.m = call.m,
+                     .n = call.n,
+                     .k = call.k,
+                     .lhs = HostMatrix::of(call.lhs, call.dtype, index),
+                     .rhs = HostMatrix::of(call.rhs, call.dtype, index),
+                     .result = HostMatrix::of(call.result, call.dtype, index),
+                     .isRhsPacked = call.isRhsPacked,
+                     .bias = call.bias,
+                     .activation = call.activation},
+                    kernels, workspace);
   }
 }
 
-#ifdef SHARDRT_USE_ONEDNN
-static void multiplyWithOneDnn(const MatmulCall &call) {
-  // OpenMP keeps this setting for each thread, and the thread may be the
-  // host's.
-  int numThreads = omp_get_max_threads();
-  omp_set_num_threads(1);
-  dnnl_status_t status = dnnl_success;
-  for (int64_t index = 0; index < call.batch && status == dnnl_success; ++index)
-    status = dnnl_sgemm(
-        call.lhs.transposed ? 'T' : 'N', call.rhs.transposed ? 'T' : 'N',
-        call.m, call.n, call.k, /*alpha=*/1, getMatrix<float>(call.lhs, index),
-        call.lhs.leadingStride, getMatrix<float>(call.rhs, index),
-        call.rhs.leadingStride, /*beta=*/0,
-        getMatrix<float>(call.result, index), call.result.leadingStride);
-  omp_set_num_threads(numThreads);
-  if (status != dnnl_success)
-    fail(status == dnnl_out_of_memory ? SHARDRT_ERROR_OUT_OF_MEMORY
-                                      : SHARDRT_ERROR_ABORTED,
-         "a matmul of ", call.m, " x ", call.k, " x ", call.n,
-         " failed with oneDNN status ", int(status));
+/// Shrinks `size` to one thread's share, and returns where that starts. The
+/// last share takes what is left over.
+static int64_t takeShare(int64_t &size, int64_t multiple, int part,
+                         int numParts) {
+  int64_t units = size / multiple, start = units * part / numParts * multiple;
+  if (part + 1 < numParts)
+    size = units * (part + 1) / numParts * multiple;
+  size -= start;
+  return start;
 }
-#endif
 
-void multiplyMatrices(const MatmulCall &call) {
-  bool isF64 = call.dtype == SHARDRT_F64;
-  if (call.k == 0)
-    return isF64 ? writeZeros<double>(call) : writeZeros<float>(call);
-  if (isF64)
-    return multiplyWithBlis<double, bli_dgemm_ex>(call);
-#ifdef SHARDRT_USE_ONEDNN
-  multiplyWithOneDnn(call);
-#else
-  multiplyWithBlis<float, bli_sgemm_ex>(call);
-#endif
+/// Cuts the batch, the columns or the rows: the first that leaves the busiest
+/// thread about the least.
+static MatmulCall getShare(MatmulCall call, int part, int numParts) {
+  auto getLoad = [&](int64_t size, int64_t multiple) {
+    int64_t units = std::max<int64_t>(size / multiple, 1);
+    return double((units + numParts - 1) / numParts) / double(units);
+  };
+  double byBatch = getLoad(call.batch, 1);
+  double byColumns = getLoad(call.n, kColumnsForAThread);
+  double byRows = getLoad(call.m, kRowsForAThread);
+  double enough = 1.1 * std::min({byBatch, byColumns, byRows});
+
+  int64_t bytes = getElementBytes(call.dtype);
+  auto getStride = [&](const MatmulCall::Matrices &matrices, bool ofRows) {
+    return matrices.transposed == ofRows ? 1 : matrices.leadingStride;
+  };
+  if (byBatch <= enough) {
+    int64_t start = bytes * takeShare(call.batch, 1, part, numParts);
+    for (MatmulCall::Matrices *matrices : {&call.lhs, &call.rhs, &call.result})
+      matrices->data += start * matrices->batchStride;
+  } else if (byColumns <= enough) {
+    int64_t start =
+        bytes * takeShare(call.n, kColumnsForAThread, part, numParts);
+    call.rhs.data +=
+        start * (call.isRhsPacked ? call.k : getStride(call.rhs, false));
+    call.result.data += start;
+    call.bias += call.bias ? start : 0;
+  } else {
+    int64_t start = bytes * takeShare(call.m, kRowsForAThread, part, numParts);
+    call.lhs.data += start * getStride(call.lhs, true);
+    call.result.data += start * call.result.leadingStride;
+  }
+  return call;
+}
+
+void multiplyMatrices(const MatmulCall &call, const TileKernels &kernels,
+                      Crew &crew, ProductWorkspace *workspaces) {
+  double work = (call.m + kWorkOfARead) * call.n * call.k * call.batch;
+  crew.run(std::min<double>(work / kWorkForAThread, crew.getSize()),
+           [&](int part, int numParts) {
+             multiplyOnThisThread(numParts > 1 ? getShare(call, part, numParts)
+                                               : call,
+                                  kernels, workspaces[part]);
+           });
 }
 
 } // namespace shardc::runtime

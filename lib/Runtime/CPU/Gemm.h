@@ -1,14 +1,16 @@
-//===- Gemm.h - Matrix multiplication on one core ---------------*- C++ -*-===//
+//===- Gemm.h - Matrix multiplication on a rank's threads -------*- C++ -*-===//
 
 #ifndef SHARDC_LIB_RUNTIME_CPU_GEMM_H
 #define SHARDC_LIB_RUNTIME_CPU_GEMM_H
 
-#include "Device.h"
+#include "CPU/TiledProduct.h"
+#include "Threads/Crew.h"
 
 namespace shardc::runtime {
 
-/// Runs on the calling thread alone. Any number of threads may call this.
-void multiplyMatrices(const MatmulCall &call);
+/// There is a workspace for each thread of `crew`.
+void multiplyMatrices(const MatmulCall &call, const TileKernels &kernels,
+                      Crew &crew, ProductWorkspace *workspaces);
 
 } // namespace shardc::runtime
 

@@ -149,13 +149,4 @@ TEST(GpuMatmul, IsCheckedAtLoad) {
   ProgramBuilder b = buildMatmul({.hasBias = true});
   b.getEntry().inputs.pop_back();
   EXPECT_ERROR(b.load(), "input 2, out of 2");
-
-  auto loadForCpu = [](const Case &c) {
-    ProgramBuilder b = buildMatmul(c);
-    b.program.target = "cpu";
-    b.load();
-  };
-  EXPECT_ERROR(loadForCpu({.dtype = SHARDRT_BF16}), "no matmul of bf16");
-  EXPECT_ERROR(loadForCpu({.activation = Activation::Relu}),
-               "no bias or activation for a matmul of f32");
 }

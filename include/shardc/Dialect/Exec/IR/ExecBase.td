@@ -25,6 +25,7 @@ def Exec_Dialect : Dialect {
     | step | `exec.addresses = [#exec.address<arena 256>]` | where each result is written |
     | collective | `exec.staging = #exec.address<arena 0>` | where it packs its messages |
     | kernel | `exec.rows = #nn.size<4>` | the `rows` of the fusion that it came from |
+    | parameter | `exec.packed = #exec.view<...>` | the first of the matrices that the runtime may reorder |
     | entry point | `exec.arena_bytes = 4096` | the scratch memory that a call needs |
     | entry point | `exec.flops = 512` | twice the multiply-adds of its contractions |
   }];

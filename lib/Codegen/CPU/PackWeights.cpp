@@ -1,0 +1,81 @@
+//===- PackWeights.cpp - Finds the parameters that only matmuls read ------===//
+
+#include "../Access.h"
+
+#include "shardc/Codegen/Passes.h"
+#include "shardc/Dialect/Exec/IR/ExecOps.h"
+#include "shardc/Dialect/NN/IR/Signature.h"
+
+#include "mlir/IR/TypeUtilities.h"
+#include "llvm/ADT/StringMap.h"
+
+namespace shardc::codegen {
+#define GEN_PASS_DEF_PACKWEIGHTSPASS
+#include "shardc/Codegen/Passes.h.inc"
+} // namespace shardc::codegen
+
+using namespace shardc;
+using namespace shardc::codegen;
+
+/// The view of the first matrix, if `use` is the right operand of a matmul that
+/// reads all of it as a stack of dense matrices. Otherwise null.
+static exec::ViewAttr findMatrix(OpOperand &use) {
+  auto matmul = dyn_cast<exec::MatmulOp>(use.getOwner());
+  if (!matmul || &use != &matmul.getRhsMutable() ||
+      getElementTypeOrSelf(matmul).isF64())
+    return {};
+  exec::ViewAttr view = matmul.getRhsView();
+  const Size &rows = view.getNumRows(), &columns = view.getNumColumns();
+  Shape strides = view.isTransposed() ? Shape{1, rows} : Shape{columns, 1};
+  if (view.getOffset() != 0 ||
+      ArrayRef(view.getStrides()).take_back(2) != ArrayRef(strides))
+    return {};
+
+  Size matrixSize = rows * columns, covered = matrixSize;
+  for (auto [size, stride] : llvm::zip(view.getBatch(), view.getStrides())) {
+    if (stride == 0)
+      continue;
+    if (!stride.divideExactly(matrixSize))
+      return {};
+    covered *= size;
+  }
+  if (covered != getNumElements(use.get()))
+    return {};
+  return exec::ViewAttr::get(view.getContext(), Shape{rows, columns}, strides,
+                             0);
+}
+
+static void appendMatrices(Value tensor,
+                           SmallVectorImpl<exec::ViewAttr> &matrices) {
+  for (OpOperand &use : tensor.getUses()) {
+    if (auto reshape = dyn_cast<nn::ReshapeOp>(use.getOwner()))
+      appendMatrices(reshape, matrices);
+    else
+      matrices.push_back(findMatrix(use));
+  }
+}
+
+namespace {
+struct PackWeightsPass : codegen::impl::PackWeightsPassBase<PackWeightsPass> {
+  void runOnOperation() override {
+    llvm::StringMap<SmallVector<exec::ViewAttr>> matrices;
+    forEachParameter([&](func::FuncOp function, unsigned number) {
+      appendMatrices(function.getArgument(number),
+                     matrices[nn::getArgumentName(function, number)]);
+    });
+    forEachParameter([&](func::FuncOp function, unsigned number) {
+      ArrayRef views = matrices[nn::getArgumentName(function, number)];
+      if (!views.empty() && views.front() && llvm::all_equal(views))
+        function.setArgAttr(number, exec::kPackedAttrName, views.front());
+    });
+  }
+
+  void forEachParameter(function_ref<void(func::FuncOp, unsigned)> visit) {
+    for (auto function : getOperation().getOps<func::FuncOp>())
+      for (unsigned number : llvm::seq(function.getNumArguments()))
+        if (!function.isExternal() &&
+            nn::getRole(function, number) == nn::ArgumentRole::Parameter)
+          visit(function, number);
+  }
+};
+} // namespace

@@ -1,0 +1,61 @@
+//===- TiledProduct.h - A product of matrices, tile by tile -----*- C++ -*-===//
+
+#ifndef SHARDC_LIB_RUNTIME_CPU_TILEDPRODUCT_H
+#define SHARDC_LIB_RUNTIME_CPU_TILEDPRODUCT_H
+
+#include "CPU/Tiles/Tiles.h"
+#include "Device.h"
+
+namespace shardc::runtime {
+
+/// One matrix of f32, f16 or bf16 in the host's memory.
+struct HostMatrix {
+  static HostMatrix of(const MatmulCall::Matrices &matrices,
+                       shardrt_dtype dtype, int64_t index);
+
+  /// The part that starts at this element.
+  HostMatrix from(int64_t row, int64_t column) const;
+  int64_t getElementBytes() const { return dtype == SHARDRT_F32 ? 4 : 2; }
+
+  std::byte *data;
+  shardrt_dtype dtype;
+  /// As in `MatmulCall::Matrices`.
+  bool transposed;
+  int64_t leadingStride;
+};
+
+/// result[m, n] = activation(lhs[m, k] x rhs[k, n] + bias[n]), summed in f32.
+struct Product {
+  int64_t m, n, k;
+  HostMatrix lhs, rhs, result;
+  /// Whether `rhs` is as `packPanels` leaves it.
+  bool isRhsPacked = false;
+  /// Of the result's type, or null.
+  const std::byte *bias = nullptr;
+  /// Whether an f32 result's old value takes the place of a bias.
+  bool accumulates = false;
+  format::Activation activation = format::Activation::None;
+};
+
+/// The memory that one thread multiplies in. It needs no initial value.
+struct alignas(64) ProductWorkspace {
+#ifndef MC
+#define MC 264
+#endif
+  static constexpr int64_t kRows = MC, kColumns = 1024;
+  static constexpr int64_t kSumsStride = kColumns + 16;
+
+  float lhs[kRows * kTileLhsStride];
+  float panels[kMaxTilePanels * kMaxTileDepth * kMaxPanelColumns];
+  /// Of a result that is narrower than `float`, until it is rounded.
+  float sums[kRows * kSumsStride];
+  float bias[kColumns];
+};
+
+/// Runs on the calling thread.
+void multiplyInTiles(const Product &product, const TileKernels &kernels,
+                     ProductWorkspace &workspace);
+
+} // namespace shardc::runtime
+
+#endif // SHARDC_LIB_RUNTIME_CPU_TILEDPRODUCT_H
