@@ -44,11 +44,17 @@ bool codegen::isFusible(Operation *op) {
 }
 
 bool codegen::isFilledWith(Value tensor, double number) {
-  while (auto broadcast = tensor.getDefiningOp<nn::BroadcastOp>())
-    tensor = broadcast.getInput();
-  APFloat constant(0.0);
-  return matchPattern(tensor, m_ConstantFloat(&constant)) &&
-         constant.convertToDouble() == number;
+  return getSplat(tensor) == number;
+}
+
+std::optional<double> codegen::getSplat(Value tensor) {
+  while (
+      isa_and_present<nn::BroadcastOp, nn::ReshapeOp>(tensor.getDefiningOp()))
+    tensor = tensor.getDefiningOp()->getOperand(0);
+  APFloat number(0.0);
+  if (!matchPattern(tensor, m_ConstantFloat(&number)))
+    return std::nullopt;
+  return number.convertToDouble();
 }
 
 Value codegen::getDomain(Operation *op) {

@@ -26,6 +26,9 @@ bool isFusible(Operation *op);
 /// Whether `tensor` is a constant or its broadcast, with `number` everywhere.
 bool isFilledWith(Value tensor, double number);
 
+/// The float that `tensor` has everywhere, if it is such a constant.
+std::optional<double> getSplat(Value tensor);
+
 /// The tensor whose positions `op` loops over: the input of a reduction, the
 /// updates of a scatter, and otherwise the result.
 Value getDomain(Operation *op);

@@ -8,6 +8,7 @@ shardc_library(ShardcCodegenPasses
   CPU/ExpandMath.cpp
   CPU/HalvesAsBits.cpp
   CPU/LoopNest.cpp
+  CPU/LowerAttention.cpp
   CPU/LowerToLoops.cpp
   CPU/PackWeights.cpp
   ElementEmitter.cpp

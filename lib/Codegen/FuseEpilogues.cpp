@@ -9,7 +9,6 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
-#include "mlir/IR/Matchers.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/MapVector.h"
@@ -49,16 +48,6 @@ static Value findRounded(Value value, Type type) {
     value = value.user_begin()->getResult(0);
   }
   return value;
-}
-
-static std::optional<double> getSplat(Value tensor) {
-  while (
-      isa_and_present<nn::BroadcastOp, nn::ReshapeOp>(tensor.getDefiningOp()))
-    tensor = tensor.getDefiningOp()->getOperand(0);
-  APFloat number(0.0);
-  if (!matchPattern(tensor, m_ConstantFloat(&number)))
-    return std::nullopt;
-  return number.convertToDouble();
 }
 
 //===----------------------------------------------------------------------===//

@@ -38,6 +38,8 @@ void codegen::buildKernelPipeline(OpPassManager &pm, MatmulAbilities matmuls) {
   function.addPass(createGuardUpdatesPass());
   if (matmuls.attention)
     function.addPass(createFuseAttentionPass());
+  if (matmuls.attentionSteps)
+    function.addPass(createLowerAttentionPass());
   function.addPass(nn::createDecomposePass());
   function.addPass(createCanonicalizerPass());
   function.addPass(createCSEPass());

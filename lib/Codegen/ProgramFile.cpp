@@ -153,7 +153,9 @@ private:
 
   void addConstant(arith::ConstantOp op);
   void addLaunch(exec::LaunchOp op);
+  std::unique_ptr<format::MatricesT> getMatrices(Value tensor, exec::ViewAttr view);
   void addMatmul(exec::MatmulOp op);
+  void addAttention(exec::AttentionOp op);
   void addStatusAgreement(exec::StatusOp op);
   void addLibraryCall(nn::LibraryCallOp op);
   void addCollective(spmd::CollectiveOpInterface op);
@@ -227,6 +229,7 @@ void ProgramWriter::addEntryPoint(func::FuncOp function) {
         .Case([&](arith::ConstantOp op) { addConstant(op); })
         .Case([&](exec::LaunchOp op) { addLaunch(op); })
         .Case([&](exec::MatmulOp op) { addMatmul(op); })
+        .Case([&](exec::AttentionOp op) { addAttention(op); })
         .Case([&](exec::StatusOp op) { addStatusAgreement(op); })
         .Case([&](nn::LibraryCallOp op) { addLibraryCall(op); })
         .Case([&](exec::WaitOp op) { addWait(op); })
@@ -376,8 +379,7 @@ void ProgramWriter::addLaunch(exec::LaunchOp op) {
   }
 }
 
-void ProgramWriter::addMatmul(exec::MatmulOp op) {
-  auto getMatrices = [&](Value tensor, exec::ViewAttr view) {
+std::unique_ptr<format::MatricesT> ProgramWriter::getMatrices(Value tensor, exec::ViewAttr view) {
     auto matrices = std::make_unique<format::MatricesT>();
     ArrayRef<Size> strides = view.getStrides();
     matrices->address =
@@ -387,7 +389,9 @@ void ProgramWriter::addMatmul(exec::MatmulOp op) {
         expressions.get(strides.end()[view.isTransposed() ? -1 : -2]);
     matrices->batch_strides = expressions.getAll(strides.drop_back(2));
     return matrices;
-  };
+}
+
+void ProgramWriter::addMatmul(exec::MatmulOp op) {
   format::MatmulT matmul;
   matmul.element_type = convertElementType(op.getType());
   matmul.batch = expressions.getAll(op.getResultView().getBatch());
@@ -407,6 +411,32 @@ void ProgramWriter::addMatmul(exec::MatmulOp op) {
                             ? format::Activation::Relu
                             : format::Activation::TanhGelu;
   append(entry->schedule).action.Set(std::move(matmul));
+}
+
+void ProgramWriter::addAttention(exec::AttentionOp op) {
+  exec::ViewAttr query = op.getQueryView(), value = op.getValueView();
+  format::AttentionT step;
+  step.batch = expressions.getAll(query.getBatch());
+  step.queries = expressions.get(query.getNumRows());
+  step.keys = expressions.get(value.getNumRows());
+  step.depth = expressions.get(query.getNumColumns());
+  step.width = expressions.get(value.getNumColumns());
+  step.scale = op.getScale().convertToFloat();
+  step.query = getMatrices(op.getQuery(), query);
+  step.key = getMatrices(op.getKey(), op.getKeyView());
+  step.key->transposed = !step.key->transposed;
+  step.value = getMatrices(op.getValue(), value);
+  step.query_type = convertElementType(op.getQuery().getType());
+  step.key_type = convertElementType(op.getKey().getType());
+  step.value_type = convertElementType(op.getValue().getType());
+  if (op.getBias())
+    step.bias = getMatrices(op.getBias(), op.getBiasViewAttr());
+  if (op.getMask())
+    step.mask = getMatrices(op.getMask(), op.getMaskViewAttr());
+  step.max = std::make_unique<format::Address>(getAddress(op.getMax()));
+  step.sum = std::make_unique<format::Address>(getAddress(op.getSum()));
+  step.result = std::make_unique<format::Address>(getAddress(op.getAverage()));
+  append(entry->schedule).action.Set(std::move(step));
 }
 
 void ProgramWriter::addStatusAgreement(exec::StatusOp op) {

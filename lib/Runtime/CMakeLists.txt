@@ -18,6 +18,8 @@ target_link_libraries(ShardrtFiles PRIVATE nlohmann_json::nlohmann_json)
 
 # All but the C API, for the library and its unit tests.
 add_library(ShardrtCore STATIC
+  Attention.cpp
+  CPU/BlockedAttention.cpp
   CPU/CpuDevice.cpp
   CPU/Factorize.cpp
   CPU/Gemm.cpp

@@ -3,6 +3,8 @@
 #ifndef SHARDC_LIB_RUNTIME_DEVICE_H
 #define SHARDC_LIB_RUNTIME_DEVICE_H
 
+#include "Error.h"
+#include "HostMatrix.h"
 #include "Region.h"
 #include "Routine.h"
 #include "Sizes.h"
@@ -43,6 +45,19 @@ struct MatmulCall {
   format::Activation activation;
   /// Whether each matrix of `rhs` is in the order that `Device::pack` gave it.
   bool isRhsPacked = false;
+};
+
+/// An `Attention` of Program.fbs, with one batch dimension.
+struct AttentionCall {
+  /// `key` is [depth, keys]. A `bias` or `mask` that is absent has no data.
+  struct Head {
+    HostMatrix query, key, value, bias, mask;
+  };
+
+  int64_t batch, queries, keys, depth, width;
+  float scale;
+  FunctionRef<Head(int64_t index)> getHead;
+  float *max, *sum, *result;
 };
 
 /// Dense matrices, one after another.
@@ -102,6 +117,10 @@ public:
                       std::span<const int64_t> scalars, int32_t *status) = 0;
 
   virtual void matmul(const MatmulCall &call) = 0;
+
+  virtual void attend(const AttentionCall &) {
+    failMalformed("its target has no step for attention");
+  }
 
   /// Copies matrices into the order in which `matmul` best reads its right
   /// operand, and back. Each keeps its size and its place.

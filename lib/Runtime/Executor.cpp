@@ -2,6 +2,7 @@
 
 #include "Executor.h"
 
+#include "Attention.h"
 #include "LibraryCall.h"
 #include "Matmul.h"
 #include "TensorType.h"
@@ -164,6 +165,8 @@ void Executor::runSchedule(const Sizes &allSizes, std::byte *scratch,
       launch(*call, sizes, status);
     else if (const auto *matmul = step.action_as_Matmul())
       runMatmul(*matmul, sizes, addresses, context.device);
+    else if (const auto *attention = step.action_as_Attention())
+      runAttention(*attention, sizes, addresses, context.device);
     else if (const auto *call = step.action_as_LibraryCall())
       runLibraryCall(*call, sizes, addresses, context.device,
                      scratch + workspaceOffset, status);

@@ -69,6 +69,8 @@ private:
   void verifyWritable(const format::Address &address);
   void verify(const format::KernelCall &call);
   void verify(const format::Matmul &matmul);
+  void verify(const format::Matrices &matrices, const ExpressionList &batch);
+  void verify(const format::Attention &attention);
   void verify(const format::LibraryCall &call);
   void verify(const format::CollectiveStart &start);
 
@@ -157,6 +159,8 @@ void Verifier::verifySchedule() {
       verify(*call);
     } else if (const auto *matmul = step->action_as_Matmul()) {
       verify(*matmul);
+    } else if (const auto *attention = step->action_as_Attention()) {
+      verify(*attention);
     } else if (const auto *call = step->action_as_LibraryCall()) {
       verify(*call);
     } else if (const auto *agreement = step->action_as_StatusAgreement()) {
@@ -300,18 +304,48 @@ void Verifier::verify(const format::Matmul &matmul) {
   verifyEach(*matmul.batch());
   for (uint32_t size : {matmul.m(), matmul.n(), matmul.k()})
     verify(size);
-  for (const auto *matrices : {matmul.lhs(), matmul.rhs(), matmul.result()}) {
-    verify(*matrices->address());
-    verify(matrices->leading_stride());
-    verifyEach(*matrices->batch_strides());
-    if (matrices->batch_strides()->size() != matmul.batch()->size())
-      failMalformed("a matmul's strides do not match its batch");
-  }
+  for (const auto *matrices : {matmul.lhs(), matmul.rhs(), matmul.result()})
+    verify(*matrices, *matmul.batch());
   verifyWritable(*matmul.result()->address());
   const format::Address &rhs = *matmul.rhs()->address();
   if (matmul.is_rhs_packed() != (rhs.space() == format::Space::Weight &&
                                  program.weights()->Get(rhs.index())->packed()))
     failMalformed("a matmul and its operand disagree about packing");
+}
+
+void Verifier::verify(const format::Matrices &matrices,
+                      const ExpressionList &batch) {
+  verify(*matrices.address());
+  verify(matrices.leading_stride());
+  verifyEach(*matrices.batch_strides());
+  if (matrices.batch_strides()->size() != batch.size())
+    failMalformed("a matrix's strides do not match its batch");
+}
+
+void Verifier::verify(const format::Attention &attention) {
+  if (isForCuda())
+    failMalformed("its target has no step for attention");
+  verifyEach(*attention.batch());
+  for (uint32_t size : {attention.queries(), attention.keys(),
+                        attention.depth(), attention.width()})
+    verify(size);
+  for (format::ElementType type :
+       {attention.query_type(), attention.key_type(), attention.value_type()})
+    if (!isSummedInF32(type))
+      failMalformed("an attention is not of f16, bf16 or f32");
+  for (const auto *matrices :
+       {attention.query(), attention.key(), attention.value()})
+    verify(*matrices, *attention.batch());
+  for (const auto *matrices : {attention.bias(), attention.mask()}) {
+    if (!matrices)
+      continue;
+    verify(*matrices, *attention.batch());
+    if (matrices->transposed())
+      failMalformed("an attention's bias or mask is transposed");
+  }
+  for (const auto *result :
+       {attention.max(), attention.sum(), attention.result()})
+    verifyWritable(*result);
 }
 
 void Verifier::verify(const format::LibraryCall &call) {

@@ -23,6 +23,8 @@ struct MatmulAbilities {
   bool attention = false;
   /// Whether large products of halves are only fast with aligned rows.
   bool aligned = false;
+  /// A step of the runtime for attention.
+  bool attentionSteps = false;
 };
 
 /// From a per-rank program of primitives and `nn.attend` to steps, with kernels

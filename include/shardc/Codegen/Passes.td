@@ -53,6 +53,18 @@ def FuseAttentionPass : Pass<"gpu-fuse-attention", "::mlir::func::FuncOp"> {
   let dependentDialects = ["::shardc::exec::ExecDialect"];
 }
 
+def LowerAttentionPass : Pass<"cpu-lower-attention", "::mlir::func::FuncOp"> {
+  let summary = "Turns attention into a step that stores no scores";
+  let description = [{
+    An `nn.attend` of `f32` becomes an `exec.attention` if its scores are a
+    product with a scale, a bias and masks, and nothing else needs them, as a
+    gradient does. Views of the operands become strides, and a mask or a bias
+    is stored without the dimensions along which it repeats.
+  }];
+  let statistics = [Statistic<"numSteps", "steps", "Steps made">];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
 def LowerContractionsPass
     : Pass<"exec-lower-contractions", "::mlir::func::FuncOp"> {
   let summary = "Turns contractions into library matmuls";

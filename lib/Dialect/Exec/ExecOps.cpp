@@ -140,6 +140,28 @@ LogicalResult MatmulOp::verify() {
   return success();
 }
 
+LogicalResult AttentionOp::verify() {
+  ViewAttr query = getQueryView(), value = getValueView();
+  auto has = [&](ViewAttr view, const Size &rows, const Size &columns) {
+    return view && view.getBatch() == query.getBatch() &&
+           view.getNumRows() == rows && view.getNumColumns() == columns;
+  };
+  const Size &queries = query.getNumRows(), &keys = value.getNumRows();
+  if (!has(getKeyView(), keys, query.getNumColumns()) ||
+      value.getBatch() != query.getBatch())
+    return emitOpError("has queries, keys and values that do not fit");
+  for (auto [tensor, view] : {std::pair<Value, ViewAttr>(getBias(), getBiasViewAttr()),
+                              {getMask(), getMaskViewAttr()}})
+    if (tensor && (!has(view, queries, keys) || view.isTransposed()))
+      return emitOpError("expects a contiguous row of its bias and its mask "
+                         "for each query");
+  Size rows = multiplyAll(query.getBatch()) * queries;
+  if (multiplyAll(nn::getShape(getMax())) != rows ||
+      multiplyAll(nn::getShape(getAverage())) != rows * value.getNumColumns())
+    return emitOpError("must write its whole results");
+  return success();
+}
+
 LogicalResult FusionOp::verifyRegions() {
   if (!llvm::equal(getBody()->getArgumentTypes(), getOperandTypes()))
     return emitOpError("expects a block argument like each operand");

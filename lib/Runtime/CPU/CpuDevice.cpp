@@ -2,6 +2,7 @@
 
 #include "CPU/CpuDevice.h"
 
+#include "CPU/BlockedAttention.h"
 #include "CPU/Factorize.h"
 #include "CPU/Gemm.h"
 #include "CPU/HostFeatures.h"
@@ -52,8 +53,10 @@ public:
     code->kernels[call.kernel()](buffers.data(), scalars.data(), status);
   }
   void matmul(const MatmulCall &call) override {
-    multiplyMatrices(call, tiles, crew,
-                     reinterpret_cast<ProductWorkspace *>(workspaces.get()));
+    multiplyMatrices(call, tiles, crew, getWorkspaces());
+  }
+  void attend(const AttentionCall &call) override {
+    attendInBlocks(call, tiles, crew, getWorkspaces());
   }
   void pack(const MatrixStack &stack, const std::byte *dense,
             std::byte *packed) override {
@@ -84,6 +87,10 @@ public:
   bool recover() override { return true; }
 
 private:
+  ProductWorkspace *getWorkspaces() const {
+    return reinterpret_cast<ProductWorkspace *>(workspaces.get());
+  }
+
   const std::byte *constants;
   std::shared_ptr<const LoadedCode> code;
   const TileKernels &tiles = *getTileKernels().front();

@@ -59,12 +59,16 @@ static void multiplyOnThisThread(const MatmulCall &call,
       multiplyWithBlis(call, index);
       continue;
     }
+    auto locate = [&](const MatmulCall::Matrices &matrices) -> HostMatrix {
+      return {matrices.data + index * matrices.batchStride * getElementBytes(call.dtype),
+              call.dtype, matrices.transposed, matrices.leadingStride};
+    };
     multiplyInTiles({.m = call.m,
                      .n = call.n,
                      .k = call.k,
-                     .lhs = HostMatrix::of(call.lhs, call.dtype, index),
-                     .rhs = HostMatrix::of(call.rhs, call.dtype, index),
-                     .result = HostMatrix::of(call.result, call.dtype, index),
+                     .lhs = locate(call.lhs),
+                     .rhs = locate(call.rhs),
+                     .result = locate(call.result),
                      .isRhsPacked = call.isRhsPacked,
                      .bias = call.bias,
                      .activation = call.activation},

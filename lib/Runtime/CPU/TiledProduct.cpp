@@ -69,7 +69,7 @@ public:
                ProductWorkspace &workspace)
       : product(product), rhs(product.rhs), kernels(kernels),
         typed(kernels.get(rhs.dtype)), workspace(workspace),
-        elementBytes(rhs.getElementBytes()) {}
+        elementBytes(getElementBytes(rhs.dtype)) {}
 
   void run();
 
@@ -101,22 +101,6 @@ private:
   FloatRows sums = {}, bias = {};
 };
 } // namespace
-
-HostMatrix HostMatrix::of(const MatmulCall::Matrices &matrices,
-                          shardrt_dtype dtype, int64_t index) {
-  HostMatrix matrix = {matrices.data, dtype, matrices.transposed,
-                       matrices.leadingStride};
-  matrix.data += index * matrices.batchStride * matrix.getElementBytes();
-  return matrix;
-}
-
-HostMatrix HostMatrix::from(int64_t row, int64_t column) const {
-  if (transposed)
-    std::swap(row, column);
-  HostMatrix part = *this;
-  part.data += (row * leadingStride + column) * getElementBytes();
-  return part;
-}
 
 void multiplyInTiles(const Product &product, const TileKernels &kernels,
                      ProductWorkspace &workspace) {

@@ -8,23 +8,8 @@
 
 namespace shardc::runtime {
 
-/// One matrix of f32, f16 or bf16 in the host's memory.
-struct HostMatrix {
-  static HostMatrix of(const MatmulCall::Matrices &matrices,
-                       shardrt_dtype dtype, int64_t index);
-
-  /// The part that starts at this element.
-  HostMatrix from(int64_t row, int64_t column) const;
-  int64_t getElementBytes() const { return dtype == SHARDRT_F32 ? 4 : 2; }
-
-  std::byte *data;
-  shardrt_dtype dtype;
-  /// As in `MatmulCall::Matrices`.
-  bool transposed;
-  int64_t leadingStride;
-};
-
 /// result[m, n] = activation(lhs[m, k] x rhs[k, n] + bias[n]), summed in f32.
+/// Each matrix is of f32, f16 or bf16.
 struct Product {
   int64_t m, n, k;
   HostMatrix lhs, rhs, result;

@@ -51,6 +51,8 @@ Activity ScheduleTracer::describeWork(const format::Step &step) const {
             convert(call->location())};
   if (step.action_as_Matmul())
     return {Activity::Matmul, "matmul"};
+  if (step.action_as_Attention())
+    return {Activity::Matmul, "attention"};
   return {Activity::LibraryCall, format::EnumNameAction(step.action_type())};
 }
 

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 namespace shardc::runtime {
 
@@ -26,7 +27,8 @@ public:
                            getForType<_Float16>(),
                            getForType<BFloat16Bits>(),
                            Isa::template call<mapInPlace<relu>>,
-                           Isa::template call<mapInPlace<tanhGelu>>};
+                           Isa::template call<mapInPlace<tanhGelu>>,
+ Isa::template call<exponentiate>};
     for (int rows = 1; rows <= kRows; ++rows)
       kernels.numPanels[rows - 1] = countPanels(rows);
     return kernels;
@@ -248,6 +250,47 @@ private:
       if (rest)
         L::store(Function(L::load(data + whole, rest)), data + whole, rest);
     }
+  }
+
+  //===--------------------------------------------------------------------===//
+  // Attention
+  //===--------------------------------------------------------------------===//
+
+  /// Lanes from `count` on are hidden.
+  [[gnu::always_inline]] static Floats getScores(const ScoreRow &row, int64_t i,
+                                                 int64_t count) {
+    Floats scores = L::load(row.values + i) * row.scale;
+    if (row.bias)
+      scores += L::load(row.bias + i * sizeof(float), count);
+    typename L::Bytes isSeen = {};
+    if (row.mask)
+      std::memcpy(&isSeen, row.mask + i, count);
+    else
+      std::memset(&isSeen, 1, count);
+    return __builtin_convertvector(isSeen, typename L::Bits) != 0
+               ? scores
+               : L::splat(-INFINITY);
+  }
+
+  /// A NaN does not reach the maximum, but it does reach the sum.
+  [[gnu::always_inline]] static void exponentiate(ScoreRow &given) {
+    const ScoreRow row = given;
+    Floats maxima = L::splat(row.max), sums = {};
+    for (int64_t i = 0; i < row.count; i += kLanes) {
+      Floats scores = i + kLanes <= row.count
+                          ? getScores(row, i, kLanes)
+                          : getScores(row, i, row.count - i);
+      maxima = scores > maxima ? scores : maxima;
+      L::store(scores, row.values + i);
+    }
+    float max = L::findMax(maxima), shift = max == -INFINITY ? 0 : max;
+    for (int64_t i = 0; i < row.count; i += kLanes) {
+      Floats weights = L::exp(L::load(row.values + i) - shift);
+      sums += weights;
+      L::store(weights, row.values + i);
+    }
+    given.max = max;
+    given.sum = L::addLanes(sums, sums, sums, sums)[0];
   }
 };
 

@@ -27,9 +27,8 @@ struct Lanes {
   using Floats = typename Of<float>::Type;
   using Bits = typename Of<uint32_t>::Type;
   using ShortBits = typename Of<uint16_t>::Type;
+  using Bytes = typename Of<uint8_t>::Type;
   using Halves = typename Of<_Float16>::Type;
-
-  static constexpr int kCount = N;
 
   [[gnu::always_inline]] static Floats splat(float value) {
     return value - Floats{};
@@ -108,6 +107,16 @@ struct Lanes {
         exchange<Run>(rows[row], rows[row + Run]);
     if constexpr (Run > 1)
       transpose<Run / 2>(rows);
+  }
+
+  template <int Run = N / 2>
+  [[gnu::always_inline]] static float findMax(Floats first) {
+    Floats second = first;
+    exchange<Run>(first, second);
+    first = first > second ? first : second;
+    if constexpr (Run > 1)
+      return findMax<Run / 2>(first);
+    return first[0];
   }
 
   /// The sum of each vector's lanes.

@@ -63,6 +63,20 @@ struct Conversion {
   FloatRows destination;
 };
 
+/// One query's products with some keys, which become exp(score - max).
+struct ScoreRow {
+  /// Has room for `count` to be rounded up to whole vectors.
+  float *values;
+  int64_t count;
+  float scale;
+  /// Floats to add, and bools that say which keys count. Either may be null.
+  const std::byte *bias, *mask;
+  /// That of the query's earlier scores, which these may raise.
+  float max;
+  /// Receives the sum of the exponentials.
+  float sum = 0;
+};
+
 /// The code for one set of instructions.
 struct TileKernels {
   using Multiply = void (*)(const Tile &);
@@ -92,6 +106,7 @@ struct TileKernels {
   /// These work in place.
   void (*relu)(FloatRows, int64_t rows, int64_t columns);
   void (*tanhGelu)(FloatRows, int64_t rows, int64_t columns);
+  void (*exponentiate)(ScoreRow &);
 };
 
 /// Those that this processor can run, the fastest first.

@@ -43,6 +43,43 @@ def Exec_MatmulOp : Exec_Op<"matmul", [SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
+def Exec_AttentionOp : Exec_Op<"attention", [AttrSizedOperandSegments,
+    AllTypesMatch<["max", "sum"]>]> {
+  let summary = "Attention that the CPU's runtime computes in blocks";
+  let description = [{
+    Gives what `nn.attend` gives, in `f32`, for the scores
+    `select(mask, scale * query key^T + bias, -inf)`. The views have the shapes
+    `[batch..., queries, depth]`, `[batch..., keys, depth]` and
+    `[batch..., keys, width]`. Those of a bias and a mask are
+    `[batch..., queries, keys]`, with contiguous rows.
+
+    ```mlir
+    %max, %sum, %y = exec.attention %q <[5, 8] strides [8, 1] offset 0>,
+        %kv <[9, 8] strides [16, 1] offset 0>,
+        %kv <[9, 8] strides [16, 1] offset 8> scale 0.125
+        mask %m <[5, 9] strides [0, 1] offset 0> : tensor<9xi1>
+        : tensor<5x8xf16>, tensor<9x16xf16>, tensor<9x16xf16>
+        -> tensor<5xf32>, tensor<5x8xf32>
+    ```
+  }];
+  let arguments = (ins NN_FloatTensor:$query, NN_FloatTensor:$key,
+      NN_FloatTensor:$value, Optional<RankedTensorOf<[F32]>>:$bias,
+      Optional<RankedTensorOf<[I1]>>:$mask, Exec_ViewAttr:$query_view,
+      Exec_ViewAttr:$key_view, Exec_ViewAttr:$value_view,
+      OptionalAttr<Exec_ViewAttr>:$bias_view,
+      OptionalAttr<Exec_ViewAttr>:$mask_view, F32Attr:$scale);
+  let results = (outs RankedTensorOf<[F32]>:$max, RankedTensorOf<[F32]>:$sum,
+                      RankedTensorOf<[F32]>:$average);
+  let assemblyFormat = [{
+    $query $query_view `,` $key $key_view `,` $value $value_view `scale` $scale
+    (`bias` $bias^ $bias_view `:` type($bias))?
+    (`mask` $mask^ $mask_view `:` type($mask))? attr-dict
+    `:` type($query) `,` type($key) `,` type($value)
+    `->` type($max) `,` type($average)
+  }];
+  let hasVerifier = 1;
+}
+
 def Exec_StatusOp : Exec_Op<"status"> {
   let summary = "Whether the call has failed on any rank";
   let description = [{
