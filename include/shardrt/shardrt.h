@@ -381,6 +381,9 @@ typedef struct shardrt_instance_options {
   /// Null means that all ranks are in this process, except that "mpi" and "ucc"
   /// imply a job from the environment, and so does "nccl" if there is one.
   const shardrt_job *job;
+  /// For a CPU program, the threads that each rank computes on, up to 1,024. 0
+  /// divides the process's cores among its ranks, but in a job means 1.
+  size_t threads_per_rank;
 } shardrt_instance_options;
 
 /// Loads the program's native code, which must be trusted like any library, and

@@ -36,6 +36,12 @@ KernelBuilder::KernelBuilder(func::FuncOp kernel, const SymbolRanges &ranges,
   }
 }
 
+ThreadShare KernelBuilder::shareAmongThreads(const Size &elements) {
+  needs.sharedElements = elements;
+  return {function.front().insertArgument(1u, getIndexType(), getLoc()),
+          function.front().insertArgument(2u, getIndexType(), getLoc())};
+}
+
 KernelNeeds KernelBuilder::finish() {
   // Loops only note their failures, since a store would need a branch.
   for (const Check &check : llvm::make_second_range(checks)) {

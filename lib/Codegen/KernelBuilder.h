@@ -29,6 +29,13 @@ struct KernelNeeds {
   SmallVector<Attribute> sizes;
   SmallVector<Type> scratchTypes;
   exec::GridAttr grid;
+  /// The work, in elements, if a CPU's threads may share it.
+  std::optional<Size> sharedElements;
+};
+
+/// Which of how many equal parts of a loop one of a CPU's threads runs.
+struct ThreadShare {
+  Value part, numParts;
 };
 
 /// Builds the function that takes the place of a kernel on tensors, and keeps
@@ -45,6 +52,9 @@ public:
                 Type positionType);
   /// Ends the function, as one that a single thread runs.
   KernelNeeds finish();
+
+  /// Puts two indices before the others, for `exec.sharing`.
+  ThreadShare shareAmongThreads(const Size &elements);
 
   const Storage &getResult(unsigned number) const { return results[number]; }
   /// Memory that the launch provides, and that all threads share.

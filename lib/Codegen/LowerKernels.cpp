@@ -32,6 +32,10 @@ static void meetNeeds(exec::LaunchOp launch, const KernelNeeds &needs) {
       rewriter, launch.getLoc(), types, launch.getKernel(), launch.getInputs(),
       launch.getFailures(), rewriter.getArrayAttr(needs.sizes), needs.grid);
   extended->setDiscardableAttrs(launch->getDiscardableAttrDictionary());
+  if (needs.sharedElements)
+    extended->setAttr(exec::kSharingAttrName,
+                      rewriter.getAttr<exec::SharingAttr>(
+                          *needs.sharedElements, needs.scratchTypes.size()));
   rewriter.replaceOp(launch,
                      extended.getResults().take_front(launch.getNumResults()));
 }

@@ -360,6 +360,15 @@ void ProgramWriter::addLaunch(exec::LaunchOp op) {
   call.kernel = kernels.get(op.getKernel().getLeafReference());
   for (Value tensor : llvm::concat<Value>(op.getInputs(), op.getResults()))
     call.buffers.push_back(getAddress(tensor));
+  if (auto sharing =
+          op->getAttrOfType<exec::SharingAttr>(exec::kSharingAttrName)) {
+    call.scalars = expressions.getAll({0, 1});
+    call.sharing = std::make_unique<format::KernelSharingT>();
+    call.sharing->elements = expressions.get(sharing.getElements());
+    for (Value scratch : op.getResults().take_back(sharing.getScratch()))
+      call.sharing->scratch_bytes.push_back(
+          getMaxBytes(scratch.getType(), ranges));
+  }
   for (StringRef message : op.getFailures().getAsValueRange<StringAttr>())
     call.scalars.push_back(expressions.get(1 + failures.get(message)));
   for (auto size : op.getSizes().getAsRange<nn::SizeAttr>())

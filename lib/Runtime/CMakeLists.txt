@@ -24,6 +24,7 @@ add_library(ShardrtCore STATIC
   CPU/Factorize.cpp
   CPU/Gemm.cpp
   CPU/HostFeatures.cpp
+  CPU/Launcher.cpp
   CPU/Packing.cpp
   CPU/SharedObject.cpp
   CPU/Sort.cpp

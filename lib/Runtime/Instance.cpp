@@ -53,7 +53,7 @@ createDevices(const Program &program, LocalRanks local,
   std::unique_ptr<DeviceGroup> devices;
   auto create = [&] {
     devices = createDevices(program.getSchema(), local, ordinals,
-                            getTimeout(options));
+                            getTimeout(options), options.threads_per_rank);
   };
   job ? job->bootstrap.doTogether(create) : create();
   return devices;

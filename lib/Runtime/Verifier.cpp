@@ -281,6 +281,14 @@ void Verifier::verify(const format::KernelCall &call) {
   checkIndex(call.kernel(), program.kernels()->size(), "kernel");
   verifyEach(*call.buffers());
   verifyEach(*call.scalars());
+  if (const format::KernelSharing *sharing = call.sharing()) {
+    verify(sharing->elements());
+    for (uint64_t bytes : *sharing->scratch_bytes())
+      checkBytes(bytes);
+    if (call.scalars()->size() < 2 ||
+        call.buffers()->size() < sharing->scratch_bytes()->size())
+      failMalformed("a shared kernel lacks scalars or buffers");
+  }
   if (!isForCuda())
     return;
   verify(call.blocks());

@@ -36,6 +36,7 @@ def compile(
     cost_model: CostModel | None = None,
     target: str = "cpu",
     devices: Sequence[int] | None = None,
+    threads: int | None = None,
     transport: str | None = None,
     timeout: float = 600.0,
     process_group: "ProcessGroup | None" = None,
@@ -65,6 +66,8 @@ def compile(
         target: "cpu" or "cuda". Compiling for GPUs needs none.
         devices: For "cuda", the index of each rank's GPU. By default rank r uses GPU r, and a
             process of a job uses that of its local rank.
+        threads: For "cpu", the threads of each rank. By default the ranks of a process divide its
+            cores, but a process of a job has one.
         transport: "threads", "mpi", "ucc" or "nccl". By default, a process that mpirun or torchrun
             has started is one rank, and any other has them all.
         timeout: The seconds to wait for a GPU or another process.
@@ -75,7 +78,7 @@ def compile(
     """
     if target not in ("cpu", "cuda"):
         raise Error(f"target={target!r} is not supported")
-    launch = Launch(devices, transport, timeout, process_group)
+    launch = Launch(devices, transport, timeout, process_group, threads)
     flags = compiler_flags(wire_format, memory_limit, cost_model)
     _expect("model", model, callable(model), "a module or a function")
     _expect("args", args, isinstance(args, tuple | list), "a tuple")

@@ -277,6 +277,7 @@ def load(
     *,
     entry: str | None = None,
     devices: Sequence[int] | None = None,
+    threads: int | None = None,
     transport: str | None = None,
     timeout: float = 600.0,
     process_group: "ProcessGroup | None" = None,
@@ -293,7 +294,7 @@ def load(
     """
     path = Path(path)
     executable = Executable.read(path)
-    program = Program(executable, {}, Launch(devices, transport, timeout, process_group), entry)
+    program = Program(executable, {}, Launch(devices, transport, timeout, process_group, threads), entry)
     weights_path = _weights_path(path) if weights is None else Path(weights)
     if (
         weights is not None

@@ -62,6 +62,7 @@ static shardrt::Instance createInstance(const shardrt::Program &program,
   chosen.transport = options.transport ? options.transport->c_str() : nullptr;
   chosen.num_devices = options.devices.size();
   chosen.devices = options.devices.data();
+  chosen.threads_per_rank = options.threads;
   chosen.timeout_ms = std::chrono::milliseconds(options.timeout).count();
   return shardrt::createInstance(program, chosen);
 }

@@ -23,6 +23,7 @@ library.
                        process. Under mpirun or torchrun, the last three make
                        the process one rank.
   --devices LIST       the GPU of each rank, as in 2,3; default: 0,1,...
+  --threads COUNT      those of each rank on CPUs; default: its share of cores
   --timeout SECONDS    how long to wait for a GPU or a process; default: 600
   --print-collectives  list what the call sends; without --outputs, run nothing
   --check              compare with one rank, and name the first op that differs
@@ -42,13 +43,12 @@ static std::vector<int32_t> parseDevices(const std::string &list) {
   }
 }
 
-static std::chrono::seconds parseTimeout(const std::string &text) {
-  int32_t seconds = 0;
+static int32_t parsePositive(const std::string &text, const char *complaint) {
+  int32_t number = 0;
   const char *end = text.c_str() + text.size();
-  if (std::from_chars(text.c_str(), end, seconds).ptr != end || seconds <= 0)
-    throw std::invalid_argument("--timeout needs whole seconds, not '" + text +
-                                "'");
-  return std::chrono::seconds(seconds);
+  if (std::from_chars(text.c_str(), end, number).ptr != end || number <= 0)
+    throw std::invalid_argument(complaint + (", not '" + text + "'"));
+  return number;
 }
 
 static std::function<void(const std::string &)>
@@ -68,7 +68,9 @@ findSetter(Options &options, const std::string &flag) {
     return assignTo(options.transport);
   if (flag == "--timeout")
     return
-        [&](const std::string &text) { options.timeout = parseTimeout(text); };
+        [&](const std::string &text) { options.timeout = std::chrono::seconds(parsePositive(text, "--timeout needs whole seconds")); };
+  if (flag == "--threads")
+    return [&](const std::string &text) { options.threads = parsePositive(text, "--threads needs a positive number"); };
   if (flag == "--devices")
     return
         [&](const std::string &list) { options.devices = parseDevices(list); };

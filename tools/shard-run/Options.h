@@ -16,6 +16,8 @@ struct Options {
   std::string program;
   std::optional<std::string> inputs, outputs, weights, entry, transport;
   std::vector<int32_t> devices;
+  /// 0 leaves it to the runtime.
+  int32_t threads = 0;
   std::chrono::seconds timeout = std::chrono::minutes(10);
   bool printCollectives = false;
   bool check = false;

@@ -209,6 +209,7 @@ def LowerToLoopsPass : Pass<"cpu-lower-to-loops", "::mlir::ModuleOp"> {
     where the pieces of a concat meet.
 
     The launches get the `sizes` and the scratch results that the loops need.
+    Large ones get `exec.sharing`, if their rows or elements are independent.
   }];
   let dependentDialects = ["::mlir::memref::MemRefDialect",
                            "::mlir::scf::SCFDialect"];

@@ -129,11 +129,54 @@ namespace {
 struct Strip {
   Value start, end;
 };
+
+/// The one loop of a nest that threads share, if they do.
+struct SharedLoop {
+  Variable loop;
+  ThreadShare share;
+  /// Shares begin at multiples of this, so that vectors and tiles stay whole.
+  int64_t multiple;
+};
+using Sharing = std::optional<SharedLoop>;
 } // namespace
 
-static Strip getAllTrips(KernelBuilder &builder, Variable loop) {
-  return {builder.buildSize(0),
-          builder.buildSize(builder.space.getExtent(loop))};
+/// The outermost loop that is long enough to be cut evenly, or else the longest.
+static Sharing chooseSharedLoop(IndexSpace &space, const LoopNest &nest,
+                                std::optional<Variable> transposed) {
+  constexpr int64_t kEnoughUnits = 16;
+  Sharing best;
+  int64_t mostUnits = -1;
+  for (Variable loop : nest.loops) {
+    int64_t multiple = loop == nest.loops.back() ? kTileColumns
+                       : loop == transposed      ? kTileRows
+                                                 : 1;
+    int64_t units = std::min(
+        space.getUpperBound(space.getExtent(loop)) / multiple, kEnoughUnits);
+    if (nest.share && units > mostUnits) {
+      best = {loop, *nest.share, multiple};
+      mostUnits = units;
+    }
+  }
+  return best;
+}
+
+static Strip getTrips(KernelBuilder &builder, Variable loop,
+                      const Sharing &sharing) {
+  Size extent = builder.space.getExtent(loop);
+  Strip all = {builder.buildSize(0), builder.buildSize(extent)};
+  if (!sharing || sharing->loop != loop)
+    return all;
+  auto [part, numParts] = sharing->share;
+  int64_t multiple = sharing->multiple;
+  Value units = builder.buildSize(Size::floorDiv(extent + multiple - 1, multiple));
+  auto getStart = [&](Value part) -> Value {
+    Value start = arith::MulIOp::create(builder, units, part);
+    start = arith::DivSIOp::create(builder, start, numParts);
+    start = arith::MulIOp::create(builder, start, builder.buildSize(multiple));
+    return arith::MinSIOp::create(builder, start, all.end);
+  };
+  Value next = arith::AddIOp::create(builder, part, builder.buildSize(1));
+  return {getStart(part), getStart(next)};
 }
 
 static void emitFor(KernelBuilder &builder, Strip strip, int64_t step,
@@ -154,8 +197,8 @@ static void emitTrips(KernelBuilder &builder, Variable loop, Strip strip,
 }
 
 static void emitStrips(KernelBuilder &builder, Variable loop, int64_t length,
-                       function_ref<void(Strip)> body) {
-  Strip all = getAllTrips(builder, loop);
+                       const Sharing &sharing, function_ref<void(Strip)> body) {
+  Strip all = getTrips(builder, loop, sharing);
   bool isEven = builder.space.getExtent(loop).divideExactly(length).has_value();
   emitFor(builder, all, length, [&](Value start) {
     Value end =
@@ -165,21 +208,21 @@ static void emitStrips(KernelBuilder &builder, Variable loop, int64_t length,
 }
 
 static void emitPlainLoops(KernelBuilder &builder, ArrayRef<Variable> loops,
-                           function_ref<void()> body) {
+ const Sharing &sharing, function_ref<void()> body) {
   if (loops.empty())
     return body();
-  emitTrips(builder, loops.front(), getAllTrips(builder, loops.front()),
-            [&] { emitPlainLoops(builder, loops.drop_front(), body); });
+  emitTrips(builder, loops.front(), getTrips(builder, loops.front(), sharing),
+            [&] { emitPlainLoops(builder, loops.drop_front(), sharing, body); });
 }
 
 /// Runs the innermost loop and `rows` tile by tile, inside all the others.
 static void emitTiles(KernelBuilder &builder, SmallVector<Variable> loops,
-                      Variable rows, function_ref<void()> body) {
+                      Variable rows, const Sharing &sharing, function_ref<void()> body) {
   Variable columns = loops.pop_back_val();
   llvm::erase(loops, rows);
-  emitPlainLoops(builder, loops, [&] {
-    emitStrips(builder, rows, kTileRows, [&](Strip someRows) {
-      emitStrips(builder, columns, kTileColumns, [&](Strip someColumns) {
+  emitPlainLoops(builder, loops, sharing, [&] {
+    emitStrips(builder, rows, kTileRows, sharing, [&](Strip someRows) {
+      emitStrips(builder, columns, kTileColumns, sharing, [&](Strip someColumns) {
         emitTrips(builder, rows, someRows,
                   [&] { emitTrips(builder, columns, someColumns, body); });
       });
@@ -235,7 +278,7 @@ void NestEmitter::refineAndEmit(LoopNest nest) {
   SmallVector<Variable> outer(ArrayRef(nest.loops).take_front(depth));
   nest.loops.erase(nest.loops.begin(), nest.loops.begin() + depth);
   Variable loop = nest.loops.front();
-  emitPlainLoops(builder, outer, [&] {
+  emitPlainLoops(builder, outer, std::nullopt, [&] {
     refineAndEmit(replaceLoop(space, nest, loop, 0, at));
     refineAndEmit(
         replaceLoop(space, nest, loop, at, space.getExtent(loop) - at));
@@ -251,18 +294,24 @@ void NestEmitter::emitRefined(const LoopNest &nest,
       values.push_back(emitter.emit(tensor, position));
     body(values, nest.positions);
   };
+  if (nest.share && nest.loops.empty()) {
+    // One thread gets the only trip.
+    Variable once = builder.space.addVariable(1);
+    return emitPlainLoops(builder, once, SharedLoop{once, *nest.share, 1}, point);
+  }
   if (!afterRun) {
+    Sharing sharing = chooseSharedLoop(builder.space, nest, transposed);
     if (transposed && !nest.keepsOrder)
-      return emitTiles(builder, nest.loops, *transposed, point);
-    return emitPlainLoops(builder, nest.loops, point);
+      return emitTiles(builder, nest.loops, *transposed, sharing, point);
+    return emitPlainLoops(builder, nest.loops, sharing, point);
   }
   if (nest.loops.empty()) {
     point();
     return afterRun();
   }
   Variable innermost = nest.loops.back();
-  emitPlainLoops(builder, ArrayRef(nest.loops).drop_back(), [&] {
-    emitStrips(builder, innermost, LoopNest::kRunLength, [&](Strip run) {
+  emitPlainLoops(builder, ArrayRef(nest.loops).drop_back(), std::nullopt, [&] {
+    emitStrips(builder, innermost, LoopNest::kRunLength, std::nullopt, [&](Strip run) {
       emitTrips(builder, innermost, run, point);
       afterRun();
     });
@@ -282,9 +331,12 @@ void LoopNest::emit(KernelBuilder &builder, Body body,
 }
 
 void codegen::emitLoop(KernelBuilder &builder, const Size &extent,
-                       function_ref<void(const Index &)> body) {
+function_ref<void(const Index &)> body, std::optional<ThreadShare> share) {
   LoopNest nest;
   Index index = nest.addLoop(builder.space, extent);
+  Sharing sharing;
+  if (share)
+    sharing = {nest.loops.front(), *share, 1};
   if (extent != 0)
-    emitPlainLoops(builder, nest.loops, [&] { body(index); });
+    emitPlainLoops(builder, nest.loops, sharing, [&] { body(index); });
 }

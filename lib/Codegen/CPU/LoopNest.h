@@ -33,11 +33,14 @@ struct LoopNest {
   SmallVector<Index> positions;
   /// Whether the points must be visited in the order of the loops.
   bool keepsOrder = false;
+  /// If set, a thread visits only its share of the points.
+  std::optional<ThreadShare> share;
 };
 
-/// Emits one loop as it is, and calls `body` inside it.
+/// Emits one loop as it is, or a thread's share of it, and calls `body` inside.
 void emitLoop(KernelBuilder &builder, const Size &extent,
-              function_ref<void(const Index &)> body);
+              function_ref<void(const Index &)> body,
+ std::optional<ThreadShare> share = std::nullopt);
 
 } // namespace shardc::codegen
 

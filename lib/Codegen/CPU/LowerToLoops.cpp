@@ -32,6 +32,15 @@ static bool needsWideTotal(KernelBuilder &builder, nn::Combiner combiner,
          builder.space.getUpperBound(terms) > limit;
 }
 
+/// Nothing if the kernel is never worth waking a thread for.
+static std::optional<ThreadShare> shareIfLarge(KernelBuilder &builder,
+                                               const Size &elements) {
+  constexpr int64_t kFewestElements = 1 << 15;
+  if (builder.space.getUpperBound(elements) < kFewestElements)
+    return std::nullopt;
+  return builder.shareAmongThreads(elements);
+}
+
 //===----------------------------------------------------------------------===//
 // Row by row
 //===----------------------------------------------------------------------===//
@@ -41,7 +50,7 @@ namespace {
 class RowPassEmitter {
 public:
   RowPassEmitter(KernelBuilder &builder, const RowPass &pass, const Index &row);
-  void emit();
+  void emit(std::optional<ThreadShare> share = std::nullopt);
 
 private:
   struct Target {
@@ -94,7 +103,8 @@ RowPassEmitter::RowPassEmitter(KernelBuilder &builder, const RowPass &pass,
   }
 }
 
-void RowPassEmitter::emit() {
+void RowPassEmitter::emit(std::optional<ThreadShare> share) {
+  nest.share = share;
   bool hasTotals = false;
   for (Target &target : targets) {
     if (target.partial)
@@ -131,6 +141,29 @@ void RowPassEmitter::emit() {
   }
 }
 
+/// Threads share the rows, or the only one if its elements are independent.
+static void emitRows(KernelBuilder &builder, const Kernel &kernel) {
+  auto isPlainResult = [](const Stage &stage) {
+    return !stage.getReduction() && !stage.results.empty();
+  };
+  if (kernel.rows == 1 && kernel.passes.size() == 1 &&
+      llvm::all_of(kernel.passes.front().stages, isPlainResult)) {
+    const RowPass &pass = kernel.passes.front();
+    return RowPassEmitter(builder, pass, {})
+        .emit(shareIfLarge(builder, pass.length));
+  }
+  Size elements = 0;
+  for (const RowPass &pass : kernel.passes)
+    elements += kernel.rows * pass.length;
+  emitLoop(
+      builder, kernel.rows,
+      [&](const Index &row) {
+        for (const RowPass &pass : kernel.passes)
+          RowPassEmitter(builder, pass, row).emit();
+      },
+      kernel.rows == 1 ? std::nullopt : shareIfLarge(builder, elements));
+}
+
 //===----------------------------------------------------------------------===//
 // Lone stages
 //===----------------------------------------------------------------------===//
@@ -159,7 +192,7 @@ static void emitColumns(KernelBuilder &builder, nn::Combiner combiner,
                           isScan ? Accumulator::Order::AsGiven
                                  : Accumulator::Order::Any);
   const Storage &result = builder.getResult(0);
-  emitLoop(builder, extents.front(), [&](const Index &block) {
+  auto emitBlock = [&](const Index &block) {
     LoopNest nest;
     Index position = block, column;
     for (auto [level, extent] : llvm::drop_begin(llvm::enumerate(extents))) {
@@ -182,7 +215,10 @@ static void emitColumns(KernelBuilder &builder, nn::Combiner combiner,
       emitLoop(builder, columns, [&](const Index &at) {
         builder.store(accumulator.get(at), result, block * columns + at);
       });
-  });
+  };
+  emitLoop(builder, extents.front(), emitBlock,
+           extents.front() == 1 ? std::nullopt
+                                : shareIfLarge(builder, multiplyAll(extents)));
 }
 
 /// The result is tied to the input, so only the updates are left to write.
@@ -240,10 +276,7 @@ static FailureOr<KernelNeeds> lowerKernel(const Kernel &kernel) {
   if (kernel.loneStage)
     emitLoneStage(builder, kernel.loneStage);
   else
-    emitLoop(builder, kernel.rows, [&](const Index &row) {
-      for (const RowPass &pass : kernel.passes)
-        RowPassEmitter(builder, pass, row).emit();
-    });
+    emitRows(builder, kernel);
   return builder.finish();
 }
 

@@ -90,6 +90,10 @@ LogicalResult ExecDialect::verifyOperationAttribute(Operation *op,
     return verifyTies(op, value);
   if (name == kAddressesAttrName)
     return verifyAddresses(op, value);
+  if (auto sharing = dyn_cast<SharingAttr>(value);
+      sharing && name == kSharingAttrName &&
+      sharing.getScratch() <= op->getNumResults())
+    return success();
   bool isCount = name == kArenaBytesAttrName || name == kFlopsAttrName;
   if ((isCount && isa<IntegerAttr>(value)) ||
       (name == kStagingAttrName && isa<AddressAttr>(value)) ||

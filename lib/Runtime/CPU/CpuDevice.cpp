@@ -6,8 +6,8 @@
 #include "CPU/Factorize.h"
 #include "CPU/Gemm.h"
 #include "CPU/HostFeatures.h"
+#include "CPU/Launcher.h"
 #include "CPU/Packing.h"
-#include "CPU/SharedObject.h"
 #include "CPU/Sort.h"
 #include "Error.h"
 #include "Fp8/CpuCodec.h"
@@ -21,20 +21,10 @@
 namespace shardc::runtime {
 
 namespace {
-/// What the ranks of an instance share.
-struct LoadedCode {
-  using Kernel = void (*)(void *const *, const int64_t *, int32_t *);
-
-  explicit LoadedCode(const format::Program &program);
-
-  std::optional<SharedObject> object;
-  std::vector<Kernel> kernels;
-};
-
 class CpuDevice final : public Device {
 public:
   CpuDevice(const format::Program &program,
-            std::shared_ptr<const LoadedCode> code, int numThreads,
+            std::shared_ptr<const LoadedKernels> code, int numThreads,
             Notifier::Duration spinTime);
 
   bool usesHostMemory() const override { return true; }
@@ -47,10 +37,10 @@ public:
   }
   void fill(std::array<std::byte, 8> pattern, std::byte *destination,
             int64_t bytes) override;
-  void launch(const format::KernelCall &call, RankSizes,
+  void launch(const format::KernelCall &call, RankSizes sizes,
               std::span<void *const> buffers, std::span<const int64_t> scalars,
               int32_t *status) override {
-    code->kernels[call.kernel()](buffers.data(), scalars.data(), status);
+    launcher.launch(call, sizes, buffers, scalars, status);
   }
   void matmul(const MatmulCall &call) override {
     multiplyMatrices(call, tiles, crew, getWorkspaces());
@@ -92,19 +82,19 @@ private:
   }
 
   const std::byte *constants;
-  std::shared_ptr<const LoadedCode> code;
   const TileKernels &tiles = *getTileKernels().front();
   CpuFp8Codec codec;
   /// One for each thread.
   DeviceMemory workspaces;
   Crew crew;
+  Launcher launcher;
 };
 } // namespace
 
 std::vector<std::shared_ptr<Device>>
 createCpuDevices(const format::Program &program, int count, int numThreads) {
   checkHostFeatures(program);
-  auto code = std::make_shared<const LoadedCode>(program);
+  auto code = std::make_shared<const LoadedKernels>(program);
   Notifier::Duration spinTime = Notifier::chooseSpinTime(count * numThreads);
   std::vector<std::shared_ptr<Device>> devices(count);
   for (std::shared_ptr<Device> &device : devices)
@@ -112,23 +102,13 @@ createCpuDevices(const format::Program &program, int count, int numThreads) {
   return devices;
 }
 
-LoadedCode::LoadedCode(const format::Program &program) {
-  if (program.kernels()->size() == 0)
-    return;
-  object.emplace(
-      std::as_bytes(std::span(program.code()->data(), program.code()->size())));
-  for (const flatbuffers::String *name : *program.kernels())
-    kernels.push_back(reinterpret_cast<Kernel>(object->lookUp(name->c_str())));
-}
-
 CpuDevice::CpuDevice(const format::Program &program,
-                     std::shared_ptr<const LoadedCode> code, int numThreads,
+                     std::shared_ptr<const LoadedKernels> code, int numThreads,
                      Notifier::Duration spinTime)
     : constants(
           reinterpret_cast<const std::byte *>(program.constants()->data())),
-      code(std::move(code)),
       workspaces(allocate(numThreads * sizeof(ProductWorkspace))),
-      crew(numThreads, spinTime) {}
+      crew(numThreads, spinTime), launcher(program, std::move(code), crew, *this) {}
 
 /// Pages cost nothing until they are touched, so sizing for the bounds is free.
 DeviceMemory CpuDevice::allocate(int64_t bytes) {

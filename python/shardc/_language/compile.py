@@ -46,6 +46,7 @@ def compile_language_model(
     cost_model: CostModel | None = None,
     target: str = "cpu",
     devices: Sequence[int] | None = None,
+    threads: int | None = None,
     transport: str | None = None,
     timeout: float = 600.0,
     process_group: "ProcessGroup | None" = None,
@@ -75,7 +76,7 @@ def compile_language_model(
         raise Error(f"param_placements must be a dict, not a {type(param_placements).__name__}")
     if target not in ("cpu", "cuda"):
         raise Error(f"target={target!r} is not supported")
-    launch = Launch(devices, transport, timeout, process_group)
+    launch = Launch(devices, transport, timeout, process_group, threads)
     flags = compiler_flags(wire_format, memory_limit, cost_model)
     config = read_config(model)
     limit = config.max_position_embeddings

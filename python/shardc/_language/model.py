@@ -186,6 +186,7 @@ def load_language_model(
     checkpoint: str | os.PathLike[str],
     *,
     devices: Sequence[int] | None = None,
+    threads: int | None = None,
     transport: str | None = None,
     timeout: float = 600.0,
     process_group: "ProcessGroup | None" = None,
@@ -198,7 +199,7 @@ def load_language_model(
 
     The other options are those of `shardc.compile`.
     """
-    launch = Launch(devices, transport, timeout, process_group)
+    launch = Launch(devices, transport, timeout, process_group, threads)
     executable = Executable.read(Path(path))
     Metadata.from_json(executable.metadata)
     model = LanguageModel(Program(executable, {}, launch, "decode"), None)

@@ -137,6 +137,7 @@ class InstanceOptions(Structure):
         ("devices", POINTER(c_int32)),
         ("timeout_ms", c_uint64),
         ("job", POINTER(Job)),
+        ("threads_per_rank", c_size_t),
     )
 
 

@@ -27,8 +27,11 @@ class Launch:
     transport: str | None = None
     timeout: float = 600.0
     process_group: "ProcessGroup | None" = None
+    threads: int | None = None
 
     def __post_init__(self) -> None:
+        if self.threads is not None and not (type(self.threads) is int and 0 < self.threads <= 1024):
+            raise Error(f"threads must be an integer from 1 to 1024, not {self.threads!r}")
         if self.transport is not None and self.transport not in _TRANSPORTS:
             raise Error(f"transport must be one of {_TRANSPORTS}, not {self.transport!r}")
         if type(self.timeout) not in (int, float) or not 0 < self.timeout < 2**31:
@@ -55,6 +58,8 @@ class Launch:
             if devices is not None:
                 raise Error("devices are chosen, but the program is for CPUs")
             return ()
+        if self.threads is not None:
+            raise Error("threads are chosen, but the program is for GPUs")
         if devices is None:
             return (_find_local_rank(),) if is_job else range(rank_count)
         if (
@@ -73,6 +78,7 @@ class Launch:
     def to_options(self, gpus: Sequence[int], is_job: bool) -> capi.InstanceOptions:
         options = capi.InstanceOptions(sizeof(capi.InstanceOptions))
         options.num_devices, options.devices = len(gpus), (c_int32 * len(gpus))(*gpus)
+        options.threads_per_rank = self.threads or 0
         options.timeout_ms = math.ceil(self.timeout * 1000)
         # Under a launcher, naming NCCL would ask the runtime for a job.
         if self.transport is not None and (is_job or not gpus or self.transport != "nccl"):

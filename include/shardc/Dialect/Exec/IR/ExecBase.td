@@ -24,6 +24,7 @@ def Exec_Dialect : Dialect {
     | step, kernel | `exec.tied = array<i64: 0, -1>` | for each result, the operand that it overwrites, or -1 |
     | step | `exec.addresses = [#exec.address<arena 256>]` | where each result is written |
     | collective | `exec.staging = #exec.address<arena 0>` | where it packs its messages |
+    | launch | `exec.sharing = #exec.sharing<...>` | that threads may share it |
     | kernel | `exec.rows = #nn.size<4>` | the `rows` of the fusion that it came from |
     | parameter | `exec.packed = #exec.view<...>` | the first of the matrices that the runtime may reorder |
     | entry point | `exec.arena_bytes = 4096` | the scratch memory that a call needs |
@@ -86,6 +87,19 @@ def Exec_GridAttr : AttrDef<Exec_Dialect, "Grid"> {
     `<` `blocks` ` ` `[` $blocks `]` `threads` $threads
     `shared_bytes` $shared_bytes `>`
   }];
+}
+
+def Exec_SharingAttr : AttrDef<Exec_Dialect, "Sharing"> {
+  let mnemonic = "sharing";
+  let summary = "Lets the threads of a CPU's rank share a launch";
+  let description = [{
+    The kernel's first two integers say which part of the work to do, and of how
+    many. In `<elements 65536 scratch 1>` the whole is that many elements, and
+    each thread needs its own copy of the last result.
+  }];
+  let parameters = (ins AttrParameter<"Size", "", "const Size &">:$elements,
+                        "unsigned":$scratch);
+  let assemblyFormat = "`<` `elements` $elements `scratch` $scratch `>`";
 }
 
 #endif // SHARDC_DIALECT_EXEC_IR_EXECBASE_TD

@@ -24,6 +24,7 @@ inline constexpr StringLiteral kTiedAttrName = "exec.tied";
 inline constexpr StringLiteral kAddressesAttrName = "exec.addresses";
 inline constexpr StringLiteral kStagingAttrName = "exec.staging";
 inline constexpr StringLiteral kPackedAttrName = "exec.packed";
+inline constexpr StringLiteral kSharingAttrName = "exec.sharing";
 inline constexpr StringLiteral kRowsAttrName = "exec.rows";
 inline constexpr StringLiteral kArenaBytesAttrName = "exec.arena_bytes";
 inline constexpr StringLiteral kFlopsAttrName = "exec.flops";
