@@ -44,7 +44,8 @@ struct Range {
 
 /// Cuts `whole` into the fewest ranges of at most `limit`, all about as long.
 template <typename Visit>
-static void forEachBlock(int64_t whole, int64_t limit, int64_t multiple, Visit visit) {
+static void forEachBlock(int64_t whole, int64_t limit, int64_t multiple,
+                         Visit visit) {
   int64_t size = divideUp(whole, divideUp(whole, limit) * multiple) * multiple;
   for (int64_t start = 0; start < whole; start += size)
     visit(Range{start, std::min(size, whole - start)});
@@ -84,7 +85,9 @@ private:
   Strip getStrip(int64_t column, const std::byte *data, int64_t rowBytes,
                  int64_t panelBytes, bool takesManyPanels) const;
   Strip getCopiedStrip(int64_t column, const float *panel) const;
-  void multiplyStrip(int64_t column, const Strip &strip, int64_t maxRows);
+  void multiplyStrip(int64_t column, const Strip &strip);
+  int64_t takeDotProducts();
+  FloatRows getAddend() const;
   void activate(FloatRows values, int64_t rows, int64_t columns) const;
 
   const Product &product;
@@ -207,10 +210,11 @@ void TiledProduct::multiplyByPacked() {
   int64_t numTiles = divideUp(rows.size, kernels.maxRows);
   for (int64_t column = columns.start; column < columns.getEnd();) {
     int64_t width = std::min(panelColumns, product.n - column);
-    const std::byte *data = rhs.data +
-                            (column * product.k + terms.start * width) * elementBytes;
+    const std::byte *data =
+        rhs.data + (column * product.k + terms.start * width) * elementBytes;
     Strip strip;
-    if (width == panelColumns && (rhs.dtype == SHARDRT_F32 || numTiles <= kMaxTilesOnHalves)) {
+    if (width == panelColumns &&
+        (rhs.dtype == SHARDRT_F32 || numTiles <= kMaxTilesOnHalves)) {
       strip = getStrip(column, data, width * elementBytes, panelBytes,
                        numTiles == 1);
     } else {
@@ -222,7 +226,7 @@ void TiledProduct::multiplyByPacked() {
       strip.ahead = uintptr_t(data) + panelBytes;
       strip.aheadBytes = width * elementBytes;
     }
-    multiplyStrip(column, strip, kernels.maxRows);
+    multiplyStrip(column, strip);
     column += strip.columns;
   }
 }
@@ -233,7 +237,7 @@ void TiledProduct::multiplyByRows() {
     Strip strip = getStrip(column, rhs.from(terms.start, column).data,
                            rhs.leadingStride * elementBytes,
                            width * elementBytes, /*takesManyPanels=*/true);
-    multiplyStrip(column, strip, kernels.maxRows);
+    multiplyStrip(column, strip);
     column += strip.columns;
   }
 
@@ -251,34 +255,25 @@ void TiledProduct::multiplyByRows() {
               getPanel(offset).at(k, 0));
     for (int64_t offset = 0; offset < count; offset += width)
       multiplyStrip(column + offset,
-                    getCopiedStrip(column + offset, getPanel(offset).data),
-                    kernels.maxRows);
+                    getCopiedStrip(column + offset, getPanel(offset).data));
   }
 }
 
 void TiledProduct::multiplyByColumns() {
   int64_t columnBytes = rhs.leadingStride * elementBytes;
-  bool takesDots = rows.size <= kMaxDotRows &&
-                   (rows.size - 2) * kTermsPerDotRow <= terms.size;
-  for (int64_t column = columns.start; column < columns.getEnd();) {
+  int64_t column = columns.start;
+  if (rows.size <= kMaxDotRows &&
+      (rows.size - 2) * kTermsPerDotRow <= terms.size)
+    column += takeDotProducts();
+  while (column < columns.getEnd()) {
     const std::byte *data = rhs.from(terms.start, column).data;
-    if (takesDots && column + kDotColumns <= columns.getEnd()) {
-      multiplyStrip(column,
-                    {&typed.dotProducts, kDotColumns, kDotColumns, data, 0,
-                     columnBytes, uintptr_t(data) + kDotColumns * columnBytes,
-                     elementBytes},
-                    kernels.maxDotRows);
-      column += kDotColumns;
-      continue;
-    }
     Strip strip = getCopiedStrip(column, workspace.panels);
-    widen(rhs, terms, {column, strip.columns},
-          {workspace.panels, strip.width});
+    widen(rhs, terms, {column, strip.columns}, {workspace.panels, strip.width});
     if (terms.size == rhs.leadingStride) {
       strip.ahead = uintptr_t(data) + strip.width * columnBytes;
       strip.aheadBytes = strip.width * elementBytes;
     }
-    multiplyStrip(column, strip, kernels.maxRows);
+    multiplyStrip(column, strip);
     column += strip.columns;
   }
 }
@@ -287,19 +282,63 @@ void TiledProduct::multiplyByColumns() {
 // Tiles
 //===----------------------------------------------------------------------===//
 
-void TiledProduct::multiplyStrip(int64_t column, const Strip &strip,
-                                 int64_t maxRows) {
-  static constinit float zeros[kMaxTilePanels * kMaxPanelColumns] = {};
-  FloatRows result = sums.at(0, column - columns.start);
-  FloatRows addend = terms.start > 0 ? result
-                     : bias.data     ? bias.at(0, column - columns.start)
-                                     : FloatRows{zeros, 0};
-  int64_t numTiles = divideUp(rows.size, maxRows);
+static constinit float zeros[kMaxTilePanels * kMaxPanelColumns] = {};
+
+/// What the current terms add to. It has no data if that is nothing.
+FloatRows TiledProduct::getAddend() const {
+  return terms.start > 0 ? sums : bias;
+}
+
+/// A tile's columns are far apart, so that memory sees a few long streams.
+/// Returns how many of the block's first columns are done.
+int64_t TiledProduct::takeDotProducts() {
+  int64_t gap = columns.size / kDotColumns;
+  int64_t columnBytes = rhs.leadingStride * elementBytes;
+  int64_t numTiles = divideUp(rows.size, kernels.maxDotRows);
   int64_t fewest = rows.size / numTiles, numLonger = rows.size % numTiles;
-  Tile tile = {workspace.lhs,  strip.data,
-               terms.size,     strip.rowBytes,
-               strip.panelBytes, strip.ahead,
-               divideUp(strip.aheadBytes, numTiles), {}, {}};
+  const std::byte *first = rhs.from(terms.start, columns.start).data;
+  FloatRows addend = getAddend();
+  float dots[kMaxDotRows][kDotColumns];
+  Tile tile = {};
+  tile.depth = terms.size;
+  tile.panelBytes = gap * columnBytes;
+  tile.aheadBytes = divideUp(terms.size * elementBytes,
+                             numTiles * divideUp(terms.size, kernels.panelColumns));
+
+  for (int64_t column = 0; column < gap; ++column) {
+    tile.rhs = first + column * columnBytes;
+    for (int64_t index = 0, row = 0; index < numTiles; ++index) {
+      int64_t count = fewest + (index < numLonger);
+      tile.lhs = workspace.lhs + row * kTileLhsStride;
+      tile.ahead = uintptr_t(tile.rhs) + columnBytes + index * terms.size * elementBytes / numTiles;
+      tile.result = {dots[row], kDotColumns};
+      typed.dotProducts[count - 1](tile);
+      row += count;
+    }
+    for (int64_t row = 0; row < rows.size; ++row)
+      for (int64_t i = 0, at = column; i < kDotColumns; ++i, at += gap)
+        *sums.at(row, at).data =
+            dots[row][i] + (addend.data ? *addend.at(row, at).data : 0);
+  }
+  if (terms.getEnd() == product.k)
+    activate(sums, rows.size, gap * kDotColumns);
+  return gap * kDotColumns;
+}
+
+void TiledProduct::multiplyStrip(int64_t column, const Strip &strip) {
+  FloatRows result = sums.at(0, column - columns.start), addend = getAddend();
+  addend = addend.data ? addend.at(0, column - columns.start) : FloatRows{zeros, 0};
+  int64_t numTiles = divideUp(rows.size, kernels.maxRows);
+  int64_t fewest = rows.size / numTiles, numLonger = rows.size % numTiles;
+  Tile tile = {workspace.lhs,
+               strip.data,
+               terms.size,
+               strip.rowBytes,
+               strip.panelBytes,
+               strip.ahead,
+               divideUp(strip.aheadBytes, numTiles),
+               {},
+               {}};
 
   for (int64_t index = 0, row = 0; index < numTiles; ++index) {
     int64_t count = fewest + (index < numLonger);

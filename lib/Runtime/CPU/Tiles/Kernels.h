@@ -28,7 +28,7 @@ public:
                            getForType<BFloat16Bits>(),
                            Isa::template call<mapInPlace<relu>>,
                            Isa::template call<mapInPlace<tanhGelu>>,
- Isa::template call<exponentiate>};
+                           Isa::template call<exponentiate>};
     for (int rows = 1; rows <= kRows; ++rows)
       kernels.numPanels[rows - 1] = countPanels(rows);
     return kernels;
@@ -68,9 +68,11 @@ private:
       addTiles<Element, Rows - 1>(kernels);
   }
 
+  template <int Bytes>
   [[gnu::always_inline]] static void prefetch(uintptr_t address) {
-    __builtin_prefetch(reinterpret_cast<const void *>(address), /*rw=*/0,
-                       /*locality=*/2);
+    for (int line = 0; line < Bytes; line += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const void *>(address + line),
+                         /*rw=*/0, /*locality=*/2);
   }
 
   //===--------------------------------------------------------------------===//
@@ -98,8 +100,7 @@ private:
         const std::byte *source = rhs + panel * tile.panelBytes;
         right[2 * panel] = L::template load<Element>(source);
         right[2 * panel + 1] = L::template load<Element>(source + kVectorBytes);
-        for (int line = 0; line < 2 * kVectorBytes; line += kCacheLine)
-          prefetch(ahead + panel * tile.panelBytes + line);
+        prefetch<2 * kVectorBytes>(ahead + panel * tile.panelBytes);
       }
 #pragma GCC unroll 16
       for (int row = 0; row < Rows; ++row) {
@@ -143,21 +144,23 @@ private:
   [[gnu::always_inline]] static void takeDotProducts(const Tile &given) {
     const Tile tile = given;
     Floats sums[Rows][kDotColumns] = {};
-    int64_t whole = tile.depth / kLanes * kLanes;
-    if (whole < tile.depth)
-      addProducts<Element, Rows>(tile, whole, tile.depth - whole, sums);
-    for (int64_t k = 0; k < whole; k += kLanes) {
+    constexpr int kStep = 2 * kLanes;
+    int64_t whole = tile.depth / kStep * kStep;
+    for (int64_t k = whole; k < tile.depth; k += kLanes)
+      addProducts<Element, Rows>(tile, k, std::min<int64_t>(kLanes, tile.depth - k), sums);
+    uintptr_t ahead = tile.ahead;
+    for (int64_t k = 0; k < whole; k += kStep) {
       addProducts<Element, Rows>(tile, k, kLanes, sums);
+      addProducts<Element, Rows>(tile, k + kLanes, kLanes, sums);
 #pragma GCC unroll 16
       for (int column = 0; column < kDotColumns; ++column)
-        prefetch(tile.ahead + column * tile.panelBytes + k * tile.aheadBytes);
+        prefetch<kStep * sizeof(Element)>(ahead + column * tile.panelBytes);
+      ahead += tile.aheadBytes;
     }
 #pragma GCC unroll 16
     for (int row = 0; row < Rows; ++row) {
       auto [a, b, c, d] = sums[row];
-      Lanes<4>::store(L::addLanes(a, b, c, d) +
-                          Lanes<4>::load(tile.addend.at(row, 0).data),
-                      tile.result.at(row, 0).data);
+      Lanes<4>::store(L::addLanes(a, b, c, d), tile.result.at(row, 0).data);
     }
   }
 
@@ -170,7 +173,8 @@ private:
     auto [bytes, stride, rows, columns, destination] = given;
     int64_t whole = columns / kLanes * kLanes, rest = columns - whole;
     for (int64_t row = 0; row < rows; ++row) {
-      const auto *from = reinterpret_cast<const Element *>(bytes) + row * stride;
+      const auto *from =
+          reinterpret_cast<const Element *>(bytes) + row * stride;
       float *to = destination.at(row, 0).data;
       for (int64_t i = 0; i < whole; i += kLanes)
         L::store(L::template load<Element>(from + i), to + i);
@@ -215,7 +219,7 @@ private:
 
   template <typename Element>
   [[gnu::always_inline]] static void narrow(const float *from, std::byte *bytes,
-                                          int64_t count) {
+                                            int64_t count) {
     auto *to = reinterpret_cast<Element *>(bytes);
     int64_t whole = count / kLanes * kLanes, rest = count - whole;
     for (int64_t i = 0; i < whole; i += kLanes)
@@ -241,7 +245,7 @@ private:
 
   template <auto Function>
   [[gnu::always_inline]] static void mapInPlace(FloatRows values, int64_t rows,
-                                              int64_t columns) {
+                                                int64_t columns) {
     int64_t whole = columns / kLanes * kLanes, rest = columns - whole;
     for (int64_t row = 0; row < rows; ++row) {
       float *data = values.at(row, 0).data;

@@ -38,7 +38,7 @@ struct Lanes {
   /// N, the other lanes are 0.
   template <typename Element = float>
   [[gnu::always_inline]] static Floats load(const void *source,
-                                          int64_t count = N) {
+                                            int64_t count = N) {
     if constexpr (std::is_same_v<Element, float>) {
       Floats value = {};
       std::memcpy(&value, source, count * sizeof(Element));
@@ -54,7 +54,7 @@ struct Lanes {
 
   template <typename Element = float>
   [[gnu::always_inline]] static void store(Floats value, void *destination,
-                                         int64_t count = N) {
+                                           int64_t count = N) {
     if constexpr (std::is_same_v<Element, float>) {
       std::memcpy(destination, &value, count * sizeof(Element));
     } else if constexpr (std::is_same_v<Element, _Float16>) {
@@ -121,7 +121,7 @@ struct Lanes {
 
   /// The sum of each vector's lanes.
   [[gnu::always_inline]] static auto addLanes(Floats a, Floats b, Floats c,
-                                            Floats d) {
+                                              Floats d) {
     exchange<1>(a, b);
     exchange<1>(c, d);
     a += b;

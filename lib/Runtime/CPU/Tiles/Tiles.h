@@ -49,10 +49,11 @@ struct Tile {
   /// In bytes: to the next row of `rhs`, and to its next panel. Dot products
   /// have contiguous columns, and use only the second, to the next column.
   int64_t rowBytes, panelBytes;
-  /// What to prefetch meanwhile, and how many bytes further for each term. It
-  /// need not be valid memory.
+  /// What to prefetch meanwhile, which need not be valid memory. It advances by
+  /// `aheadBytes` for every two vectors that are read of a panel or a column.
   uintptr_t ahead;
   int64_t aheadBytes;
+  /// Dot products have no addend.
   FloatRows addend, result;
 };
 
