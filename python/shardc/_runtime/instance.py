@@ -16,6 +16,7 @@ from shardc._errors import Error
 from shardc._runtime import capi
 from shardc._runtime.executable import Entry, Executable
 from shardc._runtime.launch import Launch
+from shardc._runtime.result_memory import ResultMemory
 from shardc._runtime.tensors import CPU, dense, describe, find_device, set_shards_apart
 
 # Neither MPI nor UCC can call a transfer back, even once its instance is gone.
@@ -48,6 +49,7 @@ class Instance:
         self._waiting_file: Path | None = None
         self._waiting: dict[str, Tensor] = {}
         self._stranded: list[Tensor] = []
+        self._results = ResultMemory()
         if self.is_job or not self.gpus:
             self.start()
 
@@ -153,8 +155,8 @@ class Instance:
             shards.output_shapes = {index: shapes[index] for index in shards.outputs}
             shapes = [local[i] if i in shards.outputs else x for i, x in enumerate(shapes)]
         outputs = [
-            torch.empty(shape, dtype=info.dtype, device=device)
-            for shape, info in zip(shapes, entry.outputs, strict=True)
+            self._results.empty((entry.name, index), shape, info.dtype, device)
+            for index, (shape, info) in enumerate(zip(shapes, entry.outputs, strict=True))
         ]
         call.outputs = described = describe(outputs)
         call.num_outputs = len(outputs)

@@ -1,0 +1,43 @@
+"""Memory for results, which is used again once the caller has let go of it."""
+
+import contextlib
+import math
+import mmap
+import weakref
+from collections.abc import Hashable, Sequence
+
+import torch
+from torch import Tensor
+
+from shardc._runtime.tensors import CPU
+
+# `malloc` hands blocks this large back to the kernel, so each call would fault on every page.
+_MIN_BYTES = 256 << 10
+
+
+class ResultMemory:
+    """Keeps at most one idle block for each slot."""
+
+    def __init__(self) -> None:
+        self._idle: dict[Hashable, mmap.mmap] = {}
+
+    def empty(
+        self, slot: Hashable, shape: Sequence[int], dtype: torch.dtype, device: torch.device
+    ) -> Tensor:
+        size = math.prod(shape) * dtype.itemsize
+        if size < _MIN_BYTES or device != CPU:
+            return torch.empty(shape, dtype=dtype, device=device)
+        block = self._idle.pop(slot, None)
+        if block is None or not size <= len(block) <= 2 * size:
+            block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            with contextlib.suppress(OSError):
+                block.madvise(mmap.MADV_HUGEPAGE)
+        # The storage holds this view, and so it lasts as long as anything can reach the memory.
+        lease = memoryview(block)[:size]
+        weakref.finalize(lease, _give_back, weakref.ref(self), slot, block).atexit = False
+        return torch.frombuffer(lease, dtype=dtype).resize_(shape)
+
+
+def _give_back(owner: weakref.ref[ResultMemory], slot: Hashable, block: mmap.mmap) -> None:
+    if memory := owner():
+        memory._idle[slot] = block
