@@ -1,5 +1,6 @@
 """Pretrained language models, straight from their checkpoints."""
 
+import json
 import subprocess
 import sys
 
@@ -8,7 +9,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import shardc
+from launchers import SCRIPTS, mpirun, run
 from shardc import Mesh
+from shardc._language.checkpoints import find_checkpoint
 
 TEXT = (
     "Long before the first bridge was built, the people of the valley crossed the river on a "
@@ -28,13 +31,21 @@ def greedy(model, prompts):
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-def test_greedy_tokens_are_those_of_transformers(name):
+def test_greedy_tokens_are_those_of_transformers(name, tmp_path):
     tokens = AutoTokenizer.from_pretrained(name).encode(TEXT)
     prompts = [tokens[:length] for length in (1, 7, len(tokens))]
     expected = greedy(AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), prompts)
 
     compiled = shardc.compile_language_model(name, Mesh(tp=2), max_batch=2, max_length=128)
     assert compiled.generate(prompts, NEW_TOKENS, stop_tokens=()) == expected
+
+    compiled.save(tmp_path / "model.shard")
+    arguments = [find_checkpoint(name), json.dumps(prompts), str(NEW_TOKENS)]
+    command = [sys.executable, SCRIPTS / "generate.py", *arguments]
+    status, output = run(tmp_path, mpirun([command] * 2))
+    assert status == 0, output
+    for rank in range(2):
+        assert json.loads((tmp_path / f"tokens{rank}.json").read_text()) == expected
 
 
 COMPILE_A_LARGE_MODEL = """

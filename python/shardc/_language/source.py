@@ -97,13 +97,15 @@ def find_model(
 ) -> PreTrainedModel:
     """The user's model, or else one whose parameters take no memory."""
     if isinstance(source, PreTrainedModel):
-        if type(source) is not transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]:
+        expected: object = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+        if type(source) is not expected:
             raise Error(f"a {type(source).__name__} is not what AutoModelForCausalLM gives")
         if dtype not in (None, source.dtype):
             raise Error(f"the model is {source.dtype}, so dtype cannot be {dtype}")
         dtype = source.dtype
-    elif dtype is None:  # A CPU multiplies in float32, and would widen the weights in each call.
-        dtype = (target == "cuda" and config.dtype) or torch.float32
+    elif dtype is None:  # A CPU computes in float32 anyway, so halves are the user's to choose.
+        stored: Any = config.dtype
+        dtype = (target == "cuda" and stored) or torch.float32
     if dtype not in _DTYPES:
         raise Error(f"dtype must be one of {', '.join(map(str, _DTYPES))}, not {dtype!r}")
     if isinstance(source, PreTrainedModel) and source.device.type != "meta":
@@ -120,7 +122,7 @@ def _hollow_parameters() -> Iterator[None]:
     """New parameters repeat one element. On the meta device, buffers would lose their values."""
     thread = threading.get_ident()
 
-    def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+    def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         if threading.get_ident() != thread:
             return None
         return nn.Parameter(parameter.new_zeros(()).expand(parameter.shape), requires_grad=False)
