@@ -153,7 +153,8 @@ private:
 
   void addConstant(arith::ConstantOp op);
   void addLaunch(exec::LaunchOp op);
-  std::unique_ptr<format::MatricesT> getMatrices(Value tensor, exec::ViewAttr view);
+  std::unique_ptr<format::MatricesT> getMatrices(Value tensor,
+                                                 exec::ViewAttr view);
   void addMatmul(exec::MatmulOp op);
   void addAttention(exec::AttentionOp op);
   void addStatusAgreement(exec::StatusOp op);
@@ -388,16 +389,17 @@ void ProgramWriter::addLaunch(exec::LaunchOp op) {
   }
 }
 
-std::unique_ptr<format::MatricesT> ProgramWriter::getMatrices(Value tensor, exec::ViewAttr view) {
-    auto matrices = std::make_unique<format::MatricesT>();
-    ArrayRef<Size> strides = view.getStrides();
-    matrices->address =
-        std::make_unique<format::Address>(getAddress(tensor, view.getOffset()));
-    matrices->transposed = view.isTransposed();
-    matrices->leading_stride =
-        expressions.get(strides.end()[view.isTransposed() ? -1 : -2]);
-    matrices->batch_strides = expressions.getAll(strides.drop_back(2));
-    return matrices;
+std::unique_ptr<format::MatricesT>
+ProgramWriter::getMatrices(Value tensor, exec::ViewAttr view) {
+  auto matrices = std::make_unique<format::MatricesT>();
+  ArrayRef<Size> strides = view.getStrides();
+  matrices->address =
+      std::make_unique<format::Address>(getAddress(tensor, view.getOffset()));
+  matrices->transposed = view.isTransposed();
+  matrices->leading_stride =
+      expressions.get(strides.end()[view.isTransposed() ? -1 : -2]);
+  matrices->batch_strides = expressions.getAll(strides.drop_back(2));
+  return matrices;
 }
 
 void ProgramWriter::addMatmul(exec::MatmulOp op) {

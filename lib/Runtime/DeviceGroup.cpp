@@ -54,7 +54,8 @@ static int chooseThreads(const format::Program &program, LocalRanks ranks,
 std::unique_ptr<DeviceGroup> createDevices(const format::Program &program,
                                            LocalRanks ranks,
                                            std::span<const int32_t> ordinals,
-                                           std::chrono::milliseconds timeout, size_t numThreads) {
+                                           std::chrono::milliseconds timeout,
+                                           size_t numThreads) {
   std::string_view target = convert(program.target());
   if (target == "cuda" && numThreads > 0)
     failArgument("threads are chosen, but the program is for GPUs");
@@ -67,7 +68,8 @@ std::unique_ptr<DeviceGroup> createDevices(const format::Program &program,
          "', which is not in this build");
   if (!ordinals.empty())
     failArgument("devices are chosen, but the program is for CPUs");
-  return std::make_unique<CpuGroup>(program, ranks.count, chooseThreads(program, ranks, numThreads));
+  return std::make_unique<CpuGroup>(program, ranks.count,
+                                    chooseThreads(program, ranks, numThreads));
 }
 
 } // namespace shardc::runtime

@@ -57,12 +57,13 @@ struct LocalRanks {
   int first, count;
 };
 
-/// `ordinals` has the GPU of each of `ranks`, or is empty. `numThreads` is the C
-/// API's `threads_per_rank`.
+/// `ordinals` has the GPU of each of `ranks`, or is empty. `numThreads` is the
+/// C API's `threads_per_rank`.
 std::unique_ptr<DeviceGroup> createDevices(const format::Program &program,
                                            LocalRanks ranks,
                                            std::span<const int32_t> ordinals,
-                                           std::chrono::milliseconds timeout, size_t numThreads = 0);
+                                           std::chrono::milliseconds timeout,
+                                           size_t numThreads = 0);
 
 } // namespace shardc::runtime
 

@@ -13,9 +13,9 @@ struct HostMatrix {
   /// The part that starts at this element.
   HostMatrix from(int64_t row, int64_t column) const {
     HostMatrix part = *this;
-    part.data += getElementBytes(dtype) * (transposed
-                                               ? column * leadingStride + row
-                                               : row * leadingStride + column);
+    part.data +=
+        getElementBytes(dtype) * (transposed ? column * leadingStride + row
+                                             : row * leadingStride + column);
     return part;
   }
 

@@ -35,7 +35,9 @@ RankWeights::RankWeights(const format::Program &program, const Sizes &sizes,
     bool isShared = tensor->role() == format::TensorRole::Parameter &&
                     !part.isPartial() && context.device.usesHostMemory() &&
                     !part.writesToWhole();
-    weights.push_back({part, isShared, findPacked(*tensor, part.getBytes(), sizes.on(context.rank))});
+    weights.push_back(
+        {part, isShared,
+         findPacked(*tensor, part.getBytes(), sizes.on(context.rank))});
     offsets.push_back(isShared ? 0 : layout.reserve(tensor->max_local_bytes()));
     if (part.isPartial())
       spareBytes = std::max(spareBytes, part.getBytes());

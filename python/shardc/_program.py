@@ -294,7 +294,9 @@ def load(
     """
     path = Path(path)
     executable = Executable.read(path)
-    program = Program(executable, {}, Launch(devices, transport, timeout, process_group, threads), entry)
+    program = Program(
+        executable, {}, Launch(devices, transport, timeout, process_group, threads), entry
+    )
     weights_path = _weights_path(path) if weights is None else Path(weights)
     if (
         weights is not None

@@ -167,3 +167,19 @@ func.func @bools_are_bytes(%x: tensor<8xf32>) -> tensor<8xi1> {
   %0 = math.isnan %x : tensor<8xf32>
   return %0 : tensor<8xi1>
 }
+
+// -----
+
+// Each thread runs some of the rows, with a row of scratch memory of its own.
+// CHECK-LABEL: @shared_by_threads
+// CHECK: exec.launch {{.*}}exec.sharing = #exec.sharing<elements {{[0-9]+}} scratch 1>
+// CHECK: func.func {{.*}}memref<1xi32> {llvm.noalias}, %[[PART:.*]]: index, %[[COUNT:.*]]: index, %{{.*}}: memref<64000xf32>
+// CHECK: arith.muli %{{.*}}, %[[PART]]
+// CHECK: arith.divsi %{{.*}}, %[[COUNT]]
+// CHECK-COUNT-3: scf.for
+// CHECK: fastmath<reassoc>
+// CHECK: scf.for
+func.func @shared_by_threads(%x: tensor<64x1000xf32>) -> tensor<64x1000xf32> {
+  %0 = nn.softmax %x dim = 1 : tensor<64x1000xf32>
+  return %0 : tensor<64x1000xf32>
+}

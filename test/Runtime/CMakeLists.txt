@@ -64,13 +64,13 @@ shardc_test_on_gpus_too(RuntimeTests
   "Checkpoints.*:Collective.*:Instance*:LibraryCall.*:MatmulTest*:Shards.*:Trace.*:Weights.*-*OnTheCpu")
 
 add_subdirectory(Group)
-add_subdirectory(Job)
 add_executable(CpuKernelTests HostMatrices.cpp TiledProductTest.cpp)
 set_source_files_properties(HostMatrices.cpp
   PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 target_link_libraries(CpuKernelTests PRIVATE ShardrtCore GTest::gtest_main)
 gtest_discover_tests(CpuKernelTests NO_PRETTY_VALUES PROPERTIES TIMEOUT 120)
 
+add_subdirectory(Job)
 add_subdirectory(Transport)
 
 # ThreadSanitizer does not let a program replace operator new.

@@ -37,8 +37,8 @@ HostMatrices::HostMatrices(shardrt_dtype dtype, int64_t batch, int64_t rows,
 
 int64_t HostMatrices::locate(int64_t matrix, int64_t row,
                              int64_t column) const {
-  int64_t offset = transposed ? column * leadingStride + row
-                              : row * leadingStride + column;
+  int64_t offset =
+      transposed ? column * leadingStride + row : row * leadingStride + column;
   return (matrix * batchStride + offset) * elementBytes;
 }
 

@@ -106,12 +106,15 @@ TEST_P(Tiles, TakeEdgesAndEmptySums) {
 }
 
 TEST_P(Tiles, TakeMoreThanABlockInEachDirection) {
-  constexpr int64_t kM = ProductWorkspace::kRows + 5, kK = 2 * kMaxTileDepth + 3;
+  constexpr int64_t kM = ProductWorkspace::kRows + 5,
+                    kK = 2 * kMaxTileDepth + 3;
   constexpr int64_t kN = ProductWorkspace::kColumns + 9;
   for (shardrt_dtype dtype : {SHARDRT_F32, SHARDRT_BF16})
     for (Order order : kOrders)
-      for (auto [m, n, k] :
-           {std::array<int64_t, 3>{kM, 37, 9}, {14, kN, 9}, {2, 133, kK}, {37, 35, kK}})
+      for (auto [m, n, k] : {std::array<int64_t, 3>{kM, 37, 9},
+                             {14, kN, 9},
+                             {2, 133, kK},
+                             {37, 35, kK}})
         expectProduct({dtype, 1, m, n, k, order, n == 37, true});
 }
 

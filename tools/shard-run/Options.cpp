@@ -67,10 +67,15 @@ findSetter(Options &options, const std::string &flag) {
   if (flag == "--transport")
     return assignTo(options.transport);
   if (flag == "--timeout")
-    return
-        [&](const std::string &text) { options.timeout = std::chrono::seconds(parsePositive(text, "--timeout needs whole seconds")); };
+    return [&](const std::string &text) {
+      options.timeout = std::chrono::seconds(
+          parsePositive(text, "--timeout needs whole seconds"));
+    };
   if (flag == "--threads")
-    return [&](const std::string &text) { options.threads = parsePositive(text, "--threads needs a positive number"); };
+    return [&](const std::string &text) {
+      options.threads =
+          parsePositive(text, "--threads needs a positive number");
+    };
   if (flag == "--devices")
     return
         [&](const std::string &list) { options.devices = parseDevices(list); };

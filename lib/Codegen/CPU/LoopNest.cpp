@@ -140,7 +140,8 @@ struct SharedLoop {
 using Sharing = std::optional<SharedLoop>;
 } // namespace
 
-/// The outermost loop that is long enough to be cut evenly, or else the longest.
+/// The outermost loop that is long enough to be cut evenly, or else the
+/// longest.
 static Sharing chooseSharedLoop(IndexSpace &space, const LoopNest &nest,
                                 std::optional<Variable> transposed) {
   constexpr int64_t kEnoughUnits = 16;
@@ -168,7 +169,8 @@ static Strip getTrips(KernelBuilder &builder, Variable loop,
     return all;
   auto [part, numParts] = sharing->share;
   int64_t multiple = sharing->multiple;
-  Value units = builder.buildSize(Size::floorDiv(extent + multiple - 1, multiple));
+  Value units =
+      builder.buildSize(Size::floorDiv(extent + multiple - 1, multiple));
   auto getStart = [&](Value part) -> Value {
     Value start = arith::MulIOp::create(builder, units, part);
     start = arith::DivSIOp::create(builder, start, numParts);
@@ -208,24 +210,27 @@ static void emitStrips(KernelBuilder &builder, Variable loop, int64_t length,
 }
 
 static void emitPlainLoops(KernelBuilder &builder, ArrayRef<Variable> loops,
- const Sharing &sharing, function_ref<void()> body) {
+                           const Sharing &sharing, function_ref<void()> body) {
   if (loops.empty())
     return body();
-  emitTrips(builder, loops.front(), getTrips(builder, loops.front(), sharing),
-            [&] { emitPlainLoops(builder, loops.drop_front(), sharing, body); });
+  emitTrips(
+      builder, loops.front(), getTrips(builder, loops.front(), sharing),
+      [&] { emitPlainLoops(builder, loops.drop_front(), sharing, body); });
 }
 
 /// Runs the innermost loop and `rows` tile by tile, inside all the others.
 static void emitTiles(KernelBuilder &builder, SmallVector<Variable> loops,
-                      Variable rows, const Sharing &sharing, function_ref<void()> body) {
+                      Variable rows, const Sharing &sharing,
+                      function_ref<void()> body) {
   Variable columns = loops.pop_back_val();
   llvm::erase(loops, rows);
   emitPlainLoops(builder, loops, sharing, [&] {
     emitStrips(builder, rows, kTileRows, sharing, [&](Strip someRows) {
-      emitStrips(builder, columns, kTileColumns, sharing, [&](Strip someColumns) {
-        emitTrips(builder, rows, someRows,
-                  [&] { emitTrips(builder, columns, someColumns, body); });
-      });
+      emitStrips(
+          builder, columns, kTileColumns, sharing, [&](Strip someColumns) {
+            emitTrips(builder, rows, someRows,
+                      [&] { emitTrips(builder, columns, someColumns, body); });
+          });
     });
   });
 }
@@ -297,7 +302,8 @@ void NestEmitter::emitRefined(const LoopNest &nest,
   if (nest.share && nest.loops.empty()) {
     // One thread gets the only trip.
     Variable once = builder.space.addVariable(1);
-    return emitPlainLoops(builder, once, SharedLoop{once, *nest.share, 1}, point);
+    return emitPlainLoops(builder, once, SharedLoop{once, *nest.share, 1},
+                          point);
   }
   if (!afterRun) {
     Sharing sharing = chooseSharedLoop(builder.space, nest, transposed);
@@ -311,10 +317,11 @@ void NestEmitter::emitRefined(const LoopNest &nest,
   }
   Variable innermost = nest.loops.back();
   emitPlainLoops(builder, ArrayRef(nest.loops).drop_back(), std::nullopt, [&] {
-    emitStrips(builder, innermost, LoopNest::kRunLength, std::nullopt, [&](Strip run) {
-      emitTrips(builder, innermost, run, point);
-      afterRun();
-    });
+    emitStrips(builder, innermost, LoopNest::kRunLength, std::nullopt,
+               [&](Strip run) {
+                 emitTrips(builder, innermost, run, point);
+                 afterRun();
+               });
   });
 }
 
@@ -331,7 +338,8 @@ void LoopNest::emit(KernelBuilder &builder, Body body,
 }
 
 void codegen::emitLoop(KernelBuilder &builder, const Size &extent,
-function_ref<void(const Index &)> body, std::optional<ThreadShare> share) {
+                       function_ref<void(const Index &)> body,
+                       std::optional<ThreadShare> share) {
   LoopNest nest;
   Index index = nest.addLoop(builder.space, extent);
   Sharing sharing;

@@ -40,7 +40,7 @@ struct LoopNest {
 /// Emits one loop as it is, or a thread's share of it, and calls `body` inside.
 void emitLoop(KernelBuilder &builder, const Size &extent,
               function_ref<void(const Index &)> body,
- std::optional<ThreadShare> share = std::nullopt);
+              std::optional<ThreadShare> share = std::nullopt);
 
 } // namespace shardc::codegen
 

@@ -155,7 +155,7 @@ static Value hoistBroadcast(nn::TensorBuilder &builder, Value tensor) {
 }
 
 static Value buildMask(nn::TensorBuilder &builder, const Scores &scores) {
-  SmallVector<Value> masks(scores.shown);
+  auto masks = scores.shown;
   for (Value hidden : scores.hidden)
     masks.push_back(builder.equal(hidden, builder.zeros(hidden.getType())));
   if (masks.empty())
@@ -297,8 +297,8 @@ static void lower(nn::AttendOp op, const Scores &scores,
   nn::TensorBuilder builder(op.getLoc(), op);
   nn::ContractOp product = scores.product;
   SmallVector<Operand> operands;
-  for (Value tensor :
-       {Value(product.getLhs()), Value(product.getRhs()), Value(op.getValues())})
+  for (Value tensor : {Value(product.getLhs()), Value(product.getRhs()),
+                       Value(op.getValues())})
     operands.push_back(reach(tensor, /*isByScore=*/false));
   Value bias = scores.bias ? hoistBroadcast(builder, scores.bias) : Value();
   Value mask = buildMask(builder, scores);

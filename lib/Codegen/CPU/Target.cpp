@@ -108,7 +108,8 @@ TargetCode CPUTarget::describe() const {
 void CPUTarget::buildPipeline(OpPassManager &pm) const {
   bool nativeF16 = !machine->getTargetTriple().isX86() ||
                    machine->getMCSubtargetInfo()->checkFeatures("+f16c");
-  buildKernelPipeline(pm, {.halves = true, .epilogues = true, .attentionSteps = true});
+  buildKernelPipeline(
+      pm, {.halves = true, .epilogues = true, .attentionSteps = true});
   buildCPUPipeline(pm, nativeF16);
 }
 

@@ -154,8 +154,9 @@ LogicalResult AttentionOp::verify() {
   if (!has(getKeyView(), keys, query.getNumColumns()) ||
       value.getBatch() != query.getBatch())
     return emitOpError("has queries, keys and values that do not fit");
-  for (auto [tensor, view] : {std::pair<Value, ViewAttr>(getBias(), getBiasViewAttr()),
-                              {getMask(), getMaskViewAttr()}})
+  for (auto [tensor, view] :
+       {std::pair<Value, ViewAttr>(getBias(), getBiasViewAttr()),
+        {getMask(), getMaskViewAttr()}})
     if (tensor && (!has(view, queries, keys) || view.isTransposed()))
       return emitOpError("expects a contiguous row of its bias and its mask "
                          "for each query");

@@ -111,7 +111,7 @@ void QueryBlock::addKeys(int64_t begin, int64_t numKeys) {
     auto locate = [&](const HostMatrix &matrix) {
       return matrix.data ? matrix.from(first + row, begin).data : nullptr;
     };
-    ScoreRow weights = {scores.at(row, 0).data, numKeys,  call.scale,
+    ScoreRow weights = {scores.at(row, 0).data, numKeys,           call.scale,
                         locate(head.bias),      locate(head.mask), max[row]};
     kernels.exponentiate(weights);
     if (weights.max != max[row] && sum[row] != 0) {
@@ -144,8 +144,8 @@ void attendInBlocks(const AttentionCall &call, const TileKernels &kernels,
       std::clamp(call.queries / 8 / kMaxTileRows * kMaxTileRows,
                  kMinBlockQueries, kMaxBlockQueries);
   int64_t numBlocks = (call.queries + blockQueries - 1) / blockQueries;
-  double work = double(call.depth + call.width) * call.queries * call.keys *
-                call.batch;
+  double work =
+      double(call.depth + call.width) * call.queries * call.keys * call.batch;
   // Under a mask the blocks are unequal, so threads take them as they go.
   std::atomic<int64_t> next = 0;
   crew.run(std::min<double>(work / kWorkForAThread, crew.getSize()),

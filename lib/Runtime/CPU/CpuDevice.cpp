@@ -108,7 +108,8 @@ CpuDevice::CpuDevice(const format::Program &program,
     : constants(
           reinterpret_cast<const std::byte *>(program.constants()->data())),
       workspaces(allocate(numThreads * sizeof(ProductWorkspace))),
-      crew(numThreads, spinTime), launcher(program, std::move(code), crew, *this) {}
+      crew(numThreads, spinTime),
+      launcher(program, std::move(code), crew, *this) {}
 
 /// Pages cost nothing until they are touched, so sizing for the bounds is free.
 DeviceMemory CpuDevice::allocate(int64_t bytes) {

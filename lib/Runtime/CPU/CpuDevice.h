@@ -10,8 +10,8 @@
 
 namespace shardc::runtime {
 
-/// One for each of `count` ranks. Each works on the thread that calls it, and on
-/// `numThreads` - 1 of its own.
+/// One for each of `count` ranks. Each works on the thread that calls it, and
+/// on `numThreads` - 1 of its own.
 std::vector<std::shared_ptr<Device>>
 createCpuDevices(const format::Program &program, int count, int numThreads);
 

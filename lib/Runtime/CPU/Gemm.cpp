@@ -60,7 +60,8 @@ static void multiplyOnThisThread(const MatmulCall &call,
       continue;
     }
     auto locate = [&](const MatmulCall::Matrices &matrices) -> HostMatrix {
-      return {matrices.data + index * matrices.batchStride * getElementBytes(call.dtype),
+      return {matrices.data +
+                  index * matrices.batchStride * getElementBytes(call.dtype),
               call.dtype, matrices.transposed, matrices.leadingStride};
     };
     multiplyInTiles({.m = call.m,

@@ -21,7 +21,8 @@ static void forEachElement(const MatrixStack &stack, int64_t panelColumns,
       for (int64_t row = 0; row < rows; ++row) {
         int64_t start = matrix * rows * columns + row * rowStride;
         for (int64_t column = first; column < end; ++column)
-          move((start + column * columnStride) * Bytes, packed++ * Bytes, Bytes);
+          move((start + column * columnStride) * Bytes, packed++ * Bytes,
+               Bytes);
       }
     }
   }

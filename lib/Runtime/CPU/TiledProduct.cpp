@@ -302,15 +302,17 @@ int64_t TiledProduct::takeDotProducts() {
   Tile tile = {};
   tile.depth = terms.size;
   tile.panelBytes = gap * columnBytes;
-  tile.aheadBytes = divideUp(terms.size * elementBytes,
-                             numTiles * divideUp(terms.size, kernels.panelColumns));
+  tile.aheadBytes =
+      divideUp(terms.size * elementBytes,
+               numTiles * divideUp(terms.size, kernels.panelColumns));
 
   for (int64_t column = 0; column < gap; ++column) {
     tile.rhs = first + column * columnBytes;
     for (int64_t index = 0, row = 0; index < numTiles; ++index) {
       int64_t count = fewest + (index < numLonger);
       tile.lhs = workspace.lhs + row * kTileLhsStride;
-      tile.ahead = uintptr_t(tile.rhs) + columnBytes + index * terms.size * elementBytes / numTiles;
+      tile.ahead = uintptr_t(tile.rhs) + columnBytes +
+                   index * terms.size * elementBytes / numTiles;
       tile.result = {dots[row], kDotColumns};
       typed.dotProducts[count - 1](tile);
       row += count;
@@ -327,7 +329,8 @@ int64_t TiledProduct::takeDotProducts() {
 
 void TiledProduct::multiplyStrip(int64_t column, const Strip &strip) {
   FloatRows result = sums.at(0, column - columns.start), addend = getAddend();
-  addend = addend.data ? addend.at(0, column - columns.start) : FloatRows{zeros, 0};
+  addend =
+      addend.data ? addend.at(0, column - columns.start) : FloatRows{zeros, 0};
   int64_t numTiles = divideUp(rows.size, kernels.maxRows);
   int64_t fewest = rows.size / numTiles, numLonger = rows.size % numTiles;
   Tile tile = {workspace.lhs,

@@ -30,7 +30,9 @@ class Launch:
     threads: int | None = None
 
     def __post_init__(self) -> None:
-        if self.threads is not None and not (type(self.threads) is int and 0 < self.threads <= 1024):
+        if self.threads is not None and not (
+            type(self.threads) is int and 0 < self.threads <= 1024
+        ):
             raise Error(f"threads must be an integer from 1 to 1024, not {self.threads!r}")
         if self.transport is not None and self.transport not in _TRANSPORTS:
             raise Error(f"transport must be one of {_TRANSPORTS}, not {self.transport!r}")

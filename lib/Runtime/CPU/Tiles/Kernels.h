@@ -147,7 +147,8 @@ private:
     constexpr int kStep = 2 * kLanes;
     int64_t whole = tile.depth / kStep * kStep;
     for (int64_t k = whole; k < tile.depth; k += kLanes)
-      addProducts<Element, Rows>(tile, k, std::min<int64_t>(kLanes, tile.depth - k), sums);
+      addProducts<Element, Rows>(
+          tile, k, std::min<int64_t>(kLanes, tile.depth - k), sums);
     uintptr_t ahead = tile.ahead;
     for (int64_t k = 0; k < whole; k += kStep) {
       addProducts<Element, Rows>(tile, k, kLanes, sums);
