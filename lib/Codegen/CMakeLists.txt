@@ -5,6 +5,7 @@ shardc_library(ShardcCodegenPasses
   Accumulator.cpp
   CheckInput.cpp
   CountFlops.cpp
+  CPU/AllowGaps.cpp
   CPU/ExpandMath.cpp
   CPU/HalvesAsBits.cpp
   CPU/LoopNest.cpp

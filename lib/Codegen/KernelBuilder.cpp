@@ -20,10 +20,13 @@ KernelBuilder::KernelBuilder(func::FuncOp kernel, const SymbolRanges &ranges,
   setInsertionPointToEnd(function.addEntryBlock());
 
   status = addBuffer(RankedTensorType::get({}, getI32Type()));
-  for (Value argument : kernel.getArguments())
-    setStorage(argument, addBuffer(argument.getType()));
+  for (BlockArgument argument : kernel.getArguments())
+    setStorage(argument,
+               addBuffer(argument.getType(),
+                         exec::getRunLength(kernel, argument.getArgNumber())));
   for (auto [number, type] : llvm::enumerate(kernel.getResultTypes())) {
-    results.push_back(addBuffer(type));
+    results.push_back(addBuffer(
+        type, exec::getRunLength(kernel, kernel.getNumArguments() + number)));
     // Memory that is passed twice must be reached through one of the two.
     if (std::optional<unsigned> tied = exec::getTiedOperand(kernel, number))
       results.back() = stored[kernel.getArgument(*tied)];
@@ -77,12 +80,20 @@ Type KernelBuilder::getMemoryType(Type elementType) {
              : elementType;
 }
 
-Storage KernelBuilder::addBuffer(Type tensorType) {
+Storage KernelBuilder::addBuffer(Type tensorType, const Size &runLength) {
   Type elementType = getElementTypeOrSelf(tensorType);
   int64_t count =
       getMaxBytes(tensorType, ranges) / nn::getElementBytes(elementType);
   Type type = MemRefType::get(count, getMemoryType(elementType));
-  return {function.front().addArgument(type, getLoc()), elementType, {}};
+  Storage storage = {
+      function.front().addArgument(type, getLoc()), elementType, {}};
+  if (runLength != 0)
+    storage.gaps = {runLength,
+                    multiplyAll(nn::getShape(tensorType))
+                        .divideExactly(runLength)
+                        .value_or(count),
+                    function.front().addArgument(getIndexType(), getLoc())};
+  return storage;
 }
 
 Storage KernelBuilder::addScratchBuffer(Type tensorType) {
@@ -120,11 +131,24 @@ void KernelBuilder::store(Value value, const Storage &storage,
                           buildOffset(storage, position));
 }
 
+Index KernelBuilder::countGaps(const Storage &storage, const Index &position) {
+  if (!storage.gaps)
+    return {};
+  return space.floorDiv(position, storage.gaps->runLength,
+                        storage.gaps->numRuns);
+}
+
 Value KernelBuilder::buildOffset(const Storage &storage,
                                  const Index &position) {
   if (storage.holdsOneElement())
     return buildSize(0, getIndexType());
-  return convertInteger(buildIndex(position - storage.origin), getIndexType());
+  Value offset =
+      convertInteger(buildIndex(position - storage.origin), getIndexType());
+  if (!storage.gaps)
+    return offset;
+  Value skipped = arith::MulIOp::create(
+      *this, buildIndex(countGaps(storage, position)), storage.gaps->width);
+  return arith::AddIOp::create(*this, skipped, offset);
 }
 
 Value KernelBuilder::convertLoaded(Value value, const Storage &storage) {

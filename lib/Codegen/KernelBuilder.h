@@ -22,6 +22,13 @@ struct Storage {
   Value memref;
   Type elementType;
   Index origin;
+
+  /// `width` elements lie unused after each of `numRuns` runs.
+  struct Gaps {
+    Size runLength, numRuns;
+    Value width;
+  };
+  std::optional<Gaps> gaps = std::nullopt;
 };
 
 /// What a kernel on buffers needs of its launches.
@@ -43,7 +50,8 @@ struct ThreadShare {
 ///
 /// The function's first argument is the status word. The other memrefs are the
 /// kernel's operands, its results and then its scratch memory, all flat and at
-/// their largest size. The indices are its failure codes and then its sizes.
+/// their largest size. The indices are the widths of their gaps, its failure
+/// codes and then its sizes.
 class KernelBuilder : public ImplicitLocOpBuilder {
 public:
   /// Starts the function, just before `kernel`. It computes positions in
@@ -74,6 +82,8 @@ public:
   Value load(const Storage &storage, const Index &position);
   void store(Value value, const Storage &storage, const Index &position);
   /// The parts of those two, for other kinds of access.
+  /// The number of gaps before `position`.
+  Index countGaps(const Storage &storage, const Index &position);
   Value buildOffset(const Storage &storage, const Index &position);
   Value convertLoaded(Value value, const Storage &storage);
   Value convertToStore(Value value, const Storage &storage);
@@ -111,7 +121,7 @@ protected:
   KernelNeeds needs;
 
 private:
-  Storage addBuffer(Type tensorType);
+  Storage addBuffer(Type tensorType, const Size &runLength = 0);
   Value buildSize(const Size &size, Type type);
   Value buildIndex(const Index &index, DenseMap<Variable, Value> &quotients);
 

@@ -64,6 +64,7 @@ static void addSchedulePasses(OpPassManager &pm) {
 
 void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
   pm.addPass(createPackWeightsPass());
+  pm.addPass(createAllowGapsPass());
   pm.addPass(createLowerToLoopsPass());
   addSchedulePasses(pm);
 

@@ -304,6 +304,10 @@ void ProgramWriter::describe(format::TensorT &tensor, Value value,
   if (auto placements = spmd::findPlacements(attributes, mesh))
     for (const spmd::Placement &placement : *placements)
       tensor.placements.push_back(convert(placement));
+  if (auto length =
+          attributes ? attributes.getAs<nn::SizeAttr>(exec::kRunLengthAttrName)
+                     : nullptr)
+    tensor.run_length = expressions.get(length.getValue());
   tensor.max_local_bytes = getMaxBytes(value.getType(), ranges);
 }
 
@@ -369,6 +373,12 @@ void ProgramWriter::addLaunch(exec::LaunchOp op) {
     for (Value scratch : op.getResults().take_back(sharing.getScratch()))
       call.sharing->scratch_bytes.push_back(
           getMaxBytes(scratch.getType(), ranges));
+  }
+  for (uint32_t buffer : llvm::seq<uint32_t>(call.buffers.size())) {
+    if (exec::getRunLength(op, buffer) == 0)
+      continue;
+    call.gaps.emplace_back(buffer, call.scalars.size());
+    call.scalars.push_back(expressions.get(0));
   }
   for (StringRef message : op.getFailures().getAsValueRange<StringAttr>())
     call.scalars.push_back(expressions.get(1 + failures.get(message)));

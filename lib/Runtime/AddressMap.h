@@ -21,12 +21,22 @@ public:
   }
 
   /// The file's rules, not the type system, keep read-only buffers unwritten.
-  void bind(format::Space space, size_t index, const void *base) {
-    getBases(space)[index] = static_cast<std::byte *>(const_cast<void *>(base));
+  void bind(format::Space space, size_t index, const void *base,
+            int64_t gap = 0) {
+    getBases(space)[index] = {
+        static_cast<std::byte *>(const_cast<void *>(base)), gap};
   }
 
   std::byte *getBase(format::Space space, size_t index) const {
-    return bases[size_t(space)][space < format::Space::Constant ? index : 0];
+    return find(space, index).data;
+  }
+
+  /// The elements that lie unused after each `Tensor.run_length`.
+  int64_t getGap(format::Space space, size_t index) const {
+    return find(space, index).gap;
+  }
+  int64_t getGap(const format::Address &address) const {
+    return getGap(address.space(), address.index());
   }
 
   std::byte *resolve(const format::Address &address, RankSizes sizes) const {
@@ -34,11 +44,19 @@ public:
   }
 
 private:
-  std::vector<std::byte *> &getBases(format::Space space) {
+  struct Base {
+    std::byte *data = nullptr;
+    int64_t gap = 0;
+  };
+
+  std::vector<Base> &getBases(format::Space space) {
     return bases[size_t(space)];
   }
+  const Base &find(format::Space space, size_t index) const {
+    return bases[size_t(space)][space < format::Space::Constant ? index : 0];
+  }
 
-  std::array<std::vector<std::byte *>, size_t(format::Space::MAX) + 1> bases;
+  std::array<std::vector<Base>, size_t(format::Space::MAX) + 1> bases;
 };
 
 } // namespace shardc::runtime

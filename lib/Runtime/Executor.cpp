@@ -84,6 +84,8 @@ void Executor::start(const shardrt_call &call, const Sizes &sizes,
   runSchedule(sizes, scratch, reinterpret_cast<int32_t *>(status));
 
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (addresses.getGap(Space::Output, i))
+      continue;
     std::byte *part = addresses.getBase(Space::Output, i);
     const shardrt_tensor *shard = findOwnShard(call.output_shards, i);
     if (!shard)
@@ -125,6 +127,11 @@ void Executor::bindArguments(const shardrt_call &call, std::byte *scratch) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const auto &[part, offset] = inputs[i];
     const shardrt_tensor *shard = findOwnShard(call.input_shards, i);
+    if (!shard && part.getGap()) {
+      addresses.bind(Space::Input, i, part.findRunsIn(getData(call.inputs[i])),
+                     part.getGap());
+      continue;
+    }
     std::byte *data = shard ? part.findInShard(getData(*shard))
                             : part.findIn(getData(call.inputs[i]));
     if (!data) {
@@ -139,8 +146,15 @@ void Executor::bindArguments(const shardrt_call &call, std::byte *scratch) {
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const auto &[part, offset] = outputs[i];
+    const shardrt_tensor *shard = findOwnShard(call.output_shards, i);
+    // A process of a job has to send its part, and so needs it dense.
+    if (!shard && part.getGap() && part.writesToWhole() && !context.isAlone) {
+      addresses.bind(Space::Output, i,
+                     part.findRunsIn(getData(call.outputs[i])), part.getGap());
+      continue;
+    }
     std::byte *data = nullptr;
-    if (const shardrt_tensor *shard = findOwnShard(call.output_shards, i))
+    if (shard)
       data = part.findInShard(getData(*shard));
     else if (part.writesToWhole() && !part.isPartial())
       data = part.findIn(getData(call.outputs[i]));
@@ -191,6 +205,10 @@ void Executor::launch(const format::KernelCall &call, RankSizes sizes,
   kernelScalars.clear();
   for (uint32_t scalar : *call.scalars())
     kernelScalars.push_back(sizes[scalar]);
+  if (call.gaps())
+    for (const format::KernelGap *gap : *call.gaps())
+      kernelScalars[gap->scalar()] =
+          addresses.getGap(*call.buffers()->Get(gap->buffer()));
   context.device.launch(call, sizes, kernelBuffers, kernelScalars, status);
 }
 

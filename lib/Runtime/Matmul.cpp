@@ -59,7 +59,8 @@ void runMatmul(const format::Matmul &matmul, RankSizes sizes,
       return {addresses.resolve(*matrices.address(), sizes) +
                   offset * getElementBytes(dtype),
               matrices.transposed(),
-              getLeadingStride(matrices, rows, columns, sizes),
+              getLeadingStride(matrices, rows, columns, sizes) +
+                  addresses.getGap(*matrices.address()),
               deviceDim ? sizes[strides[*deviceDim]] : 0};
     };
     device.matmul({dtype, deviceBatch, m, n, k, locate(*matmul.lhs(), m, k),

@@ -40,6 +40,20 @@ void TensorPart::plan(const Sizes &sizes) {
   check(region);
   for (size_t rank = 0; rank < regions.size(); ++rank)
     check(regions[rank] = getRegion(rank));
+
+  gap = 0;
+  if (tensor.run_length() && region.getFactors().size() == 2 && !isPartial() &&
+      context.device.usesHostMemory()) {
+    Factor run = region.getFactors().back();
+    int64_t bytes = getElementBytes(convert(tensor.element_type()));
+    if (run.extent / bytes == sizes.on(context.rank)[*tensor.run_length()])
+      gap = (run.size - run.extent) / bytes;
+  }
+}
+
+std::byte *TensorPart::findRunsIn(std::byte *whole) const {
+  std::span<const Factor> factors = region.getFactors();
+  return whole + factors[0].start * factors[1].size + factors[1].start;
 }
 
 std::byte *TensorPart::findIn(std::byte *whole) const {

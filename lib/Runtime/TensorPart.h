@@ -35,6 +35,13 @@ public:
   /// Returns where in `whole` the part already is, or null.
   std::byte *findIn(std::byte *whole) const;
 
+  /// In elements, the gaps between the part's runs in the whole tensor, if the
+  /// schedule can skip them. Otherwise 0.
+  int64_t getGap() const { return gap; }
+
+  /// Where such a part starts in `whole`.
+  std::byte *findRunsIn(std::byte *whole) const;
+
   /// Returns the caller's `shard` if it can be the part, or null.
   std::byte *findInShard(std::byte *shard) const {
     return getBytes() > 0 && context.device.canWorkOn(shard) ? shard : nullptr;
@@ -65,6 +72,7 @@ private:
   Communicator *partialGroup;
   Region region;
   int firstHolder = 0;
+  int64_t gap = 0;
 
   /// These serve a rank that is alone. The lists have an element for each rank.
   Communicator *world = nullptr;

@@ -233,6 +233,8 @@ void Verifier::verify(const format::Tensor &tensor) {
       failMalformed("'", convert(tensor.name()),
                     "' gives a symbol, but is no i64 scalar");
   }
+  if (tensor.run_length())
+    verify(*tensor.run_length());
   if (const format::PackedMatrices *packed = tensor.packed()) {
     verify(packed->rows());
     verify(packed->columns());
@@ -281,6 +283,10 @@ void Verifier::verify(const format::KernelCall &call) {
   checkIndex(call.kernel(), program.kernels()->size(), "kernel");
   verifyEach(*call.buffers());
   verifyEach(*call.scalars());
+  for (uint32_t i = 0; call.gaps() && i < call.gaps()->size(); ++i) {
+    checkIndex(call.gaps()->Get(i)->buffer(), call.buffers()->size(), "buffer");
+    checkIndex(call.gaps()->Get(i)->scalar(), call.scalars()->size(), "scalar");
+  }
   if (const format::KernelSharing *sharing = call.sharing()) {
     verify(sharing->elements());
     for (uint64_t bytes : *sharing->scratch_bytes())

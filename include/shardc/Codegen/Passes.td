@@ -201,6 +201,17 @@ def PackWeightsPass : Pass<"cpu-pack-weights", "::mlir::ModuleOp"> {
   let dependentDialects = ["::shardc::exec::ExecDialect"];
 }
 
+def AllowGapsPass : Pass<"cpu-allow-gaps", "::mlir::ModuleOp"> {
+  let summary = "Lets steps work on columns of the caller's tensors";
+  let description = [{
+    Of an input or an output that is split in a later dimension, a rank has
+    runs of elements with gaps between them. If only kernels and plain matmuls
+    touch it, it gets `exec.run_length`, and those kernels `exec.run_lengths`.
+    The runtime then passes the width of the gaps, and copies nothing.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
 def LowerToLoopsPass : Pass<"cpu-lower-to-loops", "::mlir::ModuleOp"> {
   let summary = "Turns kernels into scalar loops that LLVM can vectorize";
   let description = [{
@@ -211,7 +222,8 @@ def LowerToLoopsPass : Pass<"cpu-lower-to-loops", "::mlir::ModuleOp"> {
     The launches get the `sizes` and the scratch results that the loops need.
     Large ones get `exec.sharing`, if their rows or elements are independent.
   }];
-  let dependentDialects = ["::mlir::memref::MemRefDialect",
+  let dependentDialects = ["::mlir::LLVM::LLVMDialect",
+                           "::mlir::memref::MemRefDialect",
                            "::mlir::scf::SCFDialect"];
 }
 

@@ -33,6 +33,8 @@ public:
       : builder(builder), space(builder.space), loops(nest.loops) {
     for (const auto &[tensor, position] : nest.elements)
       visit(tensor, position);
+    for (const Storage &storage : nest.written)
+      visitGaps(storage, nest.positions.front());
   }
 
   std::optional<Split> split;
@@ -45,6 +47,7 @@ public:
 private:
   void visit(Value tensor, const Index &position);
   void visitLoad(const Index &position);
+  void visitGaps(const Storage &storage, const Index &position);
   void visitOperand(OpOperand &use, const Index &position);
   void visitConcat(nn::ConcatOp op, const Index &position);
   std::optional<Cut> findCut(const Index &coordinate, const Size &boundary);
@@ -63,9 +66,11 @@ void Survey::visit(Value tensor, const Index &position) {
   ++numElements;
 
   Operation *op = tensor.getDefiningOp();
-  if (builder.findStorage(tensor))
+  if (const Storage *storage = builder.findStorage(tensor)) {
     visitLoad(position);
-  else if (isa<nn::IotaOp>(op))
+    return visitGaps(*storage, position);
+  }
+  if (isa<nn::IotaOp>(op))
     split = space.findSplit(position, loops);
   else if (auto concat = dyn_cast<nn::ConcatOp>(op))
     visitConcat(concat, position);
@@ -83,6 +88,11 @@ void Survey::visitLoad(const Index &position) {
   for (Variable loop : loops.drop_back())
     if (position.getStride(loop) == 1)
       transposed = loop;
+}
+
+void Survey::visitGaps(const Storage &storage, const Index &position) {
+  if (!split)
+    split = space.findSplit(builder.countGaps(storage, position), loops);
 }
 
 void Survey::visitOperand(OpOperand &use, const Index &position) {

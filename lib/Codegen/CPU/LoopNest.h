@@ -31,6 +31,8 @@ struct LoopNest {
   /// Neither of these may depend on the loops by way of a quotient.
   SmallVector<Element> elements;
   SmallVector<Index> positions;
+  /// What the body writes at the first of `positions`, since it may have gaps.
+  SmallVector<Storage, 1> written;
   /// Whether the points must be visited in the order of the loops.
   bool keepsOrder = false;
   /// If set, a thread visits only its share of the points.

@@ -9,6 +9,7 @@
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -90,8 +91,10 @@ RowPassEmitter::RowPassEmitter(KernelBuilder &builder, const RowPass &pass,
           builder.addScratch(length, getElementTypeOrSelf(stage.value))};
       target.storages.front().origin = row * length;
     }
-    if (!reduction)
+    if (!reduction) {
+      nest.written.append(target.storages);
       continue;
+    }
     nn::Combiner combiner = reduction.getCombiner();
     target.partial.emplace(builder, combiner,
                            getRegisterType(stage.value.getType()), 1,

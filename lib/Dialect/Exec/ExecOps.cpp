@@ -53,6 +53,13 @@ void exec::tie(OpResult result, unsigned operand) {
   op->setAttr(kTiedAttrName, DenseI64ArrayAttr::get(op->getContext(), tied));
 }
 
+Size exec::getRunLength(Operation *op, unsigned buffer) {
+  auto lengths = op->getAttrOfType<ArrayAttr>(kRunLengthsAttrName);
+  return lengths && buffer < lengths.size()
+             ? cast<nn::SizeAttr>(lengths[buffer]).getValue()
+             : 0;
+}
+
 Value exec::getUnderlyingTensor(Value tensor) {
   while (auto reshape = tensor.getDefiningOp<nn::ReshapeOp>())
     tensor = reshape.getInput();
@@ -93,6 +100,10 @@ LogicalResult ExecDialect::verifyOperationAttribute(Operation *op,
   if (auto sharing = dyn_cast<SharingAttr>(value);
       sharing && name == kSharingAttrName &&
       sharing.getScratch() <= op->getNumResults())
+    return success();
+  if (auto lengths = dyn_cast<ArrayAttr>(value);
+      lengths && name == kRunLengthsAttrName &&
+      llvm::all_of(lengths, llvm::IsaPred<nn::SizeAttr>))
     return success();
   bool isCount = name == kArenaBytesAttrName || name == kFlopsAttrName;
   if ((isCount && isa<IntegerAttr>(value)) ||

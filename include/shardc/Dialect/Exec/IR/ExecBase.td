@@ -27,6 +27,8 @@ def Exec_Dialect : Dialect {
     | launch | `exec.sharing = #exec.sharing<...>` | that threads may share it |
     | kernel | `exec.rows = #nn.size<4>` | the `rows` of the fusion that it came from |
     | parameter | `exec.packed = #exec.view<...>` | the first of the matrices that the runtime may reorder |
+    | input, output | `exec.run_length = #nn.size<64>` | that a gap may follow each so many elements |
+    | launch, kernel | `exec.run_lengths = [#nn.size<64>]` | the same, or 0, for each operand and result |
     | entry point | `exec.arena_bytes = 4096` | the scratch memory that a call needs |
     | entry point | `exec.flops = 512` | twice the multiply-adds of its contractions |
   }];

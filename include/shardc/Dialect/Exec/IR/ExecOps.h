@@ -25,6 +25,8 @@ inline constexpr StringLiteral kAddressesAttrName = "exec.addresses";
 inline constexpr StringLiteral kStagingAttrName = "exec.staging";
 inline constexpr StringLiteral kPackedAttrName = "exec.packed";
 inline constexpr StringLiteral kSharingAttrName = "exec.sharing";
+inline constexpr StringLiteral kRunLengthAttrName = "exec.run_length";
+inline constexpr StringLiteral kRunLengthsAttrName = "exec.run_lengths";
 inline constexpr StringLiteral kRowsAttrName = "exec.rows";
 inline constexpr StringLiteral kArenaBytesAttrName = "exec.arena_bytes";
 inline constexpr StringLiteral kFlopsAttrName = "exec.flops";
@@ -39,6 +41,10 @@ ModuleOp getKernelModule(ModuleOp program);
 /// overwrites.
 std::optional<unsigned> getTiedOperand(Operation *op, unsigned result);
 void tie(OpResult result, unsigned operand);
+
+/// For a launch or a kernel, the elements between the gaps of a buffer, or 0.
+/// The operands are counted first, and then the results.
+Size getRunLength(Operation *op, unsigned buffer);
 
 /// The value whose memory `tensor` is: itself, or what it is a reshape of.
 Value getUnderlyingTensor(Value tensor);
