@@ -124,15 +124,71 @@ static void expandHalfConversion(Operation *op) {
 }
 
 //===----------------------------------------------------------------------===//
+// exp
+//===----------------------------------------------------------------------===//
+
+/// Upstream's has a third more instructions, in a chain twice as long, and exp
+/// is most of the time of a softmax. This is 2^n e^r, with |r| <= ln(2) / 2.
+static LogicalResult expandExp(math::ExpOp op, PatternRewriter &rewriter) {
+  if (!op.getType().isF32())
+    return failure();
+  Location loc = op.getLoc();
+  auto constant = [&](float value) -> Value {
+    return arith::ConstantOp::create(rewriter, loc,
+                                     rewriter.getF32FloatAttr(value));
+  };
+  auto fma = [&](Value a, Value b, Value c) -> Value {
+    return math::FmaOp::create(rewriter, loc, a, b, c);
+  };
+  // A NaN stays as it is.
+  auto limit = [&](Value x, arith::CmpFPredicate isBeyond,
+                   float bound) -> Value {
+    Value test =
+        arith::CmpFOp::create(rewriter, loc, isBeyond, x, constant(bound));
+    return arith::SelectOp::create(rewriter, loc, test, constant(bound), x);
+  };
+  Value x = limit(op.getOperand(), arith::CmpFPredicate::OLT, -88);
+  x = limit(x, arith::CmpFPredicate::OGT, 89);
+
+  // Adding this leaves n + 127 in the last bits. At the top of the range, 2^n
+  // must stay finite, so there r goes on up to ln(2).
+  constexpr float kRounder = 0x1.8p23f + 127;
+  Value biased = fma(x, constant(std::numbers::log2e), constant(kRounder));
+  biased = limit(biased, arith::CmpFPredicate::OGT, kRounder + 127);
+  Value n = arith::SubFOp::create(rewriter, loc, biased, constant(kRounder));
+  Value r =
+      fma(n, constant(2.12194440e-4f), fma(n, constant(-0.693359375f), x));
+
+  // e^r - 1 = r + r^2 q(r), with q fitted on [-ln(2) / 2, ln(2)].
+  constexpr float kQ[] = {4.999999404e-01f, 1.666669995e-01f, 4.166806489e-02f,
+                          8.326789364e-03f, 1.383884228e-03f, 2.324993111e-04f};
+  auto pair = [&](int i) {
+    return fma(r, constant(kQ[i + 1]), constant(kQ[i]));
+  };
+  Value square = arith::MulFOp::create(rewriter, loc, r, r);
+  Value q = pair(4);
+  for (int i : {2, 0})
+    q = fma(q, square, pair(i));
+
+  Value bits =
+      arith::BitcastOp::create(rewriter, loc, rewriter.getI32Type(), biased);
+  bits = arith::ShLIOp::create(
+      rewriter, loc, bits, arith::ConstantIntOp::create(rewriter, loc, 23, 32));
+  Value power = arith::BitcastOp::create(rewriter, loc, op.getType(), bits);
+  rewriter.replaceOp(op, fma(fma(q, square, r), power, power));
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
 // The pass
 //===----------------------------------------------------------------------===//
 
 /// Upstream's other approximations go wrong, as sin does for large arguments.
 static bool hasGoodApproximation(StringRef name) {
   return llvm::is_contained(
-      {math::ExpOp::getOperationName(), math::TanhOp::getOperationName(),
-       math::ErfOp::getOperationName(), math::LogOp::getOperationName(),
-       math::Log1pOp::getOperationName(), math::ExpM1Op::getOperationName()},
+      {math::TanhOp::getOperationName(), math::ErfOp::getOperationName(),
+       math::LogOp::getOperationName(), math::Log1pOp::getOperationName(),
+       math::ExpM1Op::getOperationName()},
       name);
 }
 
@@ -186,6 +242,7 @@ struct ExpandMathPass : codegen::impl::ExpandMathPassBase<ExpandMathPass> {
     RewritePatternSet expansions(&getContext());
     populateMathPolynomialApproximationPatterns(expansions,
                                                 hasGoodApproximation);
+    expansions.add(expandExp);
     arith::populateExpandBFloat16Patterns(expansions);
     arith::populateCeilFloorDivExpandOpsPatterns(expansions);
     if (failed(applyPatternsGreedily(module, std::move(expansions))))
