@@ -12,6 +12,7 @@ shardc_library(ShardcCodegenPasses
   CPU/LowerAttention.cpp
   CPU/LowerToLoops.cpp
   CPU/PackWeights.cpp
+  CPU/Prefetches.cpp
   ElementEmitter.cpp
   Fuse.cpp
   FuseEpilogues.cpp

@@ -183,3 +183,22 @@ func.func @shared_by_threads(%x: tensor<64x1000xf32>) -> tensor<64x1000xf32> {
   %0 = nn.softmax %x dim = 1 : tensor<64x1000xf32>
   return %0 : tensor<64x1000xf32>
 }
+
+// -----
+
+// The exponentials hide fetching the next row, and the result's lines.
+// CHECK-LABEL: @long_rows_prefetch
+// CHECK: func.func {{.*}} %[[X:[a-z0-9]+]]: memref<1048576xf32> {llvm.noalias}, %[[Y:[a-z0-9]+]]: memref<1048576xf32>
+// CHECK-COUNT-4: scf.for
+// CHECK: memref.prefetch %[[X]]
+// CHECK: scf.for
+// CHECK: memref.prefetch %[[Y]]
+// CHECK: scf.for
+// CHECK: math.exp
+// CHECK: fastmath<reassoc>
+// CHECK: loop_annotation
+// CHECK: scf.for
+func.func @long_rows_prefetch(%x: tensor<512x2048xf32>) -> tensor<512x2048xf32> {
+  %0 = nn.softmax %x dim = 1 : tensor<512x2048xf32>
+  return %0 : tensor<512x2048xf32>
+}

@@ -23,6 +23,7 @@ def pieces(x):
     transposition=(lambda x: x.T + 1, randn(257, 288)),
     concat=(pieces, randn(201, 333)),
     rows_with_scratch=(lambda x: x.exp().softmax(1).sum(1), randn(67, 1031)),
+    prefetching_rows=(lambda x: x.log_softmax(1), randn(300, 4001)),
     fewer_rows_than_threads=(lambda x: F.layer_norm(x, [40000]), randn(2, 40000)),
     columns=(lambda x: x.amax(1), randn(7, 100, 131)),
     scan=(lambda x: x.cumsum(1), randint(0, 9, 7, 100, 131)),

@@ -3,6 +3,8 @@
 #include "LoopNest.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMAttrs.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
 using namespace shardc;
@@ -191,18 +193,19 @@ static Strip getTrips(KernelBuilder &builder, Variable loop,
   return {getStart(part), getStart(next)};
 }
 
-static void emitFor(KernelBuilder &builder, Strip strip, int64_t step,
-                    function_ref<void(Value)> body) {
+static scf::ForOp emitFor(KernelBuilder &builder, Strip strip, int64_t step,
+                          function_ref<void(Value)> body) {
   auto loop = scf::ForOp::create(builder, strip.start, strip.end,
                                  builder.buildSize(step));
   OpBuilder::InsertionGuard guard(builder);
   builder.setInsertionPointToStart(loop.getBody());
   body(loop.getInductionVar());
+  return loop;
 }
 
-static void emitTrips(KernelBuilder &builder, Variable loop, Strip strip,
-                      function_ref<void()> body) {
-  emitFor(builder, strip, 1, [&](Value index) {
+static scf::ForOp emitTrips(KernelBuilder &builder, Variable loop, Strip strip,
+                            function_ref<void()> body) {
+  return emitFor(builder, strip, 1, [&](Value index) {
     builder.bind(loop, index);
     body();
   });
@@ -243,6 +246,34 @@ static void emitTiles(KernelBuilder &builder, SmallVector<Variable> loops,
           });
     });
   });
+}
+
+static void emitPrefetches(KernelBuilder &builder, const LoopNest &nest,
+                           Strip run) {
+  constexpr int64_t kCacheLine = 64;
+  for (const LoopNest::Prefetch &prefetch : nest.prefetches) {
+    const Storage &storage = prefetch.storage;
+    int64_t step = kCacheLine / nn::getElementBytes(storage.elementType);
+    emitFor(builder, run, step, [&](Value index) {
+      builder.bind(nest.loops.back(), index);
+      Value offset =
+          builder.buildOffset(storage, nest.positions.front() + prefetch.ahead);
+      memref::PrefetchOp::create(builder, storage.memref, offset,
+                                 /*isWrite=*/false,
+                                 /*localityHint=*/2, /*isDataCache=*/true);
+    });
+  }
+}
+
+/// Asks LLVM to work on four vectors at a time, which hides their latencies.
+static void interleave(scf::ForOp loop) {
+  Builder builder(loop.getContext());
+  auto count =
+      builder.getAttr<LLVM::LoopInterleaveAttr>(builder.getI32IntegerAttr(4));
+  loop->setAttr("loop_annotation",
+                LLVM::LoopAnnotationAttr::get(builder.getContext(), {}, {},
+                                              count, {}, {}, {}, {}, {}, {}, {},
+                                              {}, {}, {}, {}, {}));
 }
 
 /// `nest` with `loop` equal to `start` plus an index over new loops.
@@ -315,7 +346,8 @@ void NestEmitter::emitRefined(const LoopNest &nest,
     return emitPlainLoops(builder, once, SharedLoop{once, *nest.share, 1},
                           point);
   }
-  if (!afterRun) {
+  if (!afterRun &&
+      (nest.prefetches.empty() || transposed || nest.loops.empty())) {
     Sharing sharing = chooseSharedLoop(builder.space, nest, transposed);
     if (transposed && !nest.keepsOrder)
       return emitTiles(builder, nest.loops, *transposed, sharing, point);
@@ -327,11 +359,17 @@ void NestEmitter::emitRefined(const LoopNest &nest,
   }
   Variable innermost = nest.loops.back();
   emitPlainLoops(builder, ArrayRef(nest.loops).drop_back(), std::nullopt, [&] {
-    emitStrips(builder, innermost, LoopNest::kRunLength, std::nullopt,
-               [&](Strip run) {
-                 emitTrips(builder, innermost, run, point);
-                 afterRun();
-               });
+    bool prefetches = !nest.prefetches.empty();
+    int64_t length =
+        prefetches ? LoopNest::kPrefetchRunLength : LoopNest::kRunLength;
+    emitStrips(builder, innermost, length, std::nullopt, [&](Strip run) {
+      emitPrefetches(builder, nest, run);
+      scf::ForOp loop = emitTrips(builder, innermost, run, point);
+      if (prefetches)
+        interleave(loop);
+      if (afterRun)
+        afterRun();
+    });
   });
 }
 

@@ -18,8 +18,15 @@ struct LoopNest {
   /// loops as they are. It may be called for several loops.
   using Body = function_ref<void(ValueRange values, ArrayRef<Index> positions)>;
 
-  /// The innermost loop of a nest with an `afterRun` stops this often.
-  static constexpr int64_t kRunLength = 2048;
+  /// The innermost loop of a nest with an `afterRun` stops this often, and that
+  /// of one that prefetches more often, lest the requests come in bursts.
+  static constexpr int64_t kRunLength = 2048, kPrefetchRunLength = 256;
+
+  /// Memory to fetch meanwhile, `ahead` elements past the first of `positions`.
+  struct Prefetch {
+    Storage storage;
+    Size ahead;
+  };
 
   /// Adds a loop inside the others, unless `extent` is 1. Returns its index.
   Index addLoop(IndexSpace &space, const Size &extent);
@@ -33,6 +40,7 @@ struct LoopNest {
   SmallVector<Index> positions;
   /// What the body writes at the first of `positions`, since it may have gaps.
   SmallVector<Storage, 1> written;
+  SmallVector<Prefetch, 0> prefetches;
   /// Whether the points must be visited in the order of the loops.
   bool keepsOrder = false;
   /// If set, a thread visits only its share of the points.

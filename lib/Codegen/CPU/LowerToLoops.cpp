@@ -4,6 +4,7 @@
 #include "../LowerKernels.h"
 #include "../ScalarOps.h"
 #include "LoopNest.h"
+#include "Prefetches.h"
 
 #include "shardc/Codegen/Passes.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
@@ -50,7 +51,8 @@ namespace {
 /// Emits one pass over one row.
 class RowPassEmitter {
 public:
-  RowPassEmitter(KernelBuilder &builder, const RowPass &pass, const Index &row);
+  RowPassEmitter(KernelBuilder &builder, const RowPass &pass, const Index &row,
+                 ArrayRef<LoopNest::Prefetch> prefetches = {});
   void emit(std::optional<ThreadShare> share = std::nullopt);
 
 private:
@@ -74,8 +76,10 @@ private:
 } // namespace
 
 RowPassEmitter::RowPassEmitter(KernelBuilder &builder, const RowPass &pass,
-                               const Index &row)
+                               const Index &row,
+                               ArrayRef<LoopNest::Prefetch> prefetches)
     : builder(builder), row(row) {
+  nest.prefetches.assign(prefetches);
   Index position = row * pass.length + nest.addLoop(builder.space, pass.length);
   nest.positions = {position};
   for (const Stage &stage : pass.stages) {
@@ -155,6 +159,7 @@ static void emitRows(KernelBuilder &builder, const Kernel &kernel) {
     return RowPassEmitter(builder, pass, {})
         .emit(shareIfLarge(builder, pass.length));
   }
+  RowPrefetches planned = planPrefetches(builder, kernel);
   Size elements = 0;
   for (const RowPass &pass : kernel.passes)
     elements += kernel.rows * pass.length;
@@ -162,7 +167,7 @@ static void emitRows(KernelBuilder &builder, const Kernel &kernel) {
       builder, kernel.rows,
       [&](const Index &row) {
         for (const RowPass &pass : kernel.passes)
-          RowPassEmitter(builder, pass, row).emit();
+          RowPassEmitter(builder, pass, row, planned.getFor(pass)).emit();
       },
       kernel.rows == 1 ? std::nullopt : shareIfLarge(builder, elements));
 }
