@@ -24,11 +24,8 @@ namespace shardc::runtime {
 static constexpr int64_t kMaxDotRows = 24, kTermsPerDotRow = 12;
 /// Up to here, the tiles of a strip may each widen it for themselves.
 static constexpr int64_t kMaxTilesOnHalves = 3;
-#ifndef DIST
-#define DIST 16
-#endif
 /// How many rows ahead a tile prefetches the strip that it is reading.
-static constexpr int64_t kPrefetchRows = DIST;
+static constexpr int64_t kPrefetchRows = 16;
 
 static int64_t divideUp(int64_t lhs, int64_t rhs) {
   return (lhs + rhs - 1) / rhs;

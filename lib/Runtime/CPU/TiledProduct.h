@@ -24,10 +24,7 @@ struct Product {
 
 /// The memory that one thread multiplies in. It needs no initial value.
 struct alignas(64) ProductWorkspace {
-#ifndef MC
-#define MC 264
-#endif
-  static constexpr int64_t kRows = MC, kColumns = 1024;
+  static constexpr int64_t kRows = 528, kColumns = 1024;
   static constexpr int64_t kSumsStride = kColumns + 16;
 
   float lhs[kRows * kTileLhsStride];

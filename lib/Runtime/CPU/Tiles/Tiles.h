@@ -19,10 +19,7 @@
 namespace shardc::runtime {
 
 /// The most terms that a tile sums.
-#ifndef KC
-#define KC 768
-#endif
-constexpr int64_t kMaxTileDepth = KC;
+constexpr int64_t kMaxTileDepth = 1024;
 /// From one row of a tile's left operand to the next. Being constant it takes
 /// no register, and being an odd number of cache lines it spreads the rows over
 /// the cache's sets.
