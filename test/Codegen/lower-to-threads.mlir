@@ -85,9 +85,9 @@ func.func @short_rows_share_a_warp(%x: tensor<64x32xf32>) -> tensor<64x32xf32> {
 // both the maximum and the sum.
 // CHECK-LABEL: @vocabulary
 // CHECK: grid <blocks [8] threads 1024 shared_bytes 82176>
-// CHECK-COUNT-13: vector.load %arg0
+// CHECK-COUNT-11: vector.load %arg0
 // CHECK-COUNT-2: gpu.barrier
-// CHECK-COUNT-5: vector.load {{.*}}workgroup
+// CHECK-COUNT-3: vector.load {{.*}}workgroup
 func.func @vocabulary(%x: tensor<8x50257xf32>) -> tensor<8x50257xf32> {
   %0 = nn.softmax %x dim = 1 : tensor<8x50257xf32>
   return %0 : tensor<8x50257xf32>

@@ -105,7 +105,8 @@ static unsigned align(exec::MatmulOp op, const SymbolRanges &ranges) {
   if ((getNumElements(op.getResult()) * k).getBounds(ranges).max < kEnoughWork)
     return 0;
   unsigned numMisaligned = 0;
-  for (auto [lines, uses] : {std::pair(&lhs, n), {&rhs, m}, {&result, k}}) {
+  for (const auto &[lines, uses] :
+       {std::pair(&lhs, n), {&rhs, m}, {&result, k}}) {
     if (lines->areAligned())
       continue;
     if (!lines->canBePadded() || uses.getBounds(ranges).max < kEnoughUses)

@@ -109,6 +109,8 @@ RowPlan::RowPlan(GridBuilder &builder, const Kernel &kernel)
   };
   if (!fillCache() && slotBytes > 0) {
     teamSize = kLargestTeam;
+    // Its members have half the registers, and together as many loads.
+    unrolling = std::min(unrolling, kMaxUnrolling / 2);
     fillCache();
   }
 }
