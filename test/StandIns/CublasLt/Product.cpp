@@ -193,6 +193,8 @@ static std::vector<T> multiply(const Problem &problem, std::vector<T> &a,
   bool transposesA = problem.operation.transformOfA != CUBLAS_OP_N;
   bool transposesB = problem.operation.transformOfB != CUBLAS_OP_N;
   std::vector<T> sums(problem.d.rows * problem.d.columns);
+  runtime::Crew alone(/*size=*/1, /*spinTime=*/{});
+  auto workspace = std::make_unique_for_overwrite<runtime::ProductWorkspace>();
   runtime::multiplyMatrices(
       {sizeof(T) == 8 ? SHARDRT_F64 : SHARDRT_F32, /*batch=*/1,
        problem.d.columns, problem.d.rows, end - begin,
@@ -201,7 +203,8 @@ static std::vector<T> multiply(const Problem &problem, std::vector<T> &a,
        describe(a.data() + begin * (transposesA ? 1 : problem.a.rows),
                 transposesA, problem.a.rows),
        describe(sums.data(), false, problem.d.rows), /*bias=*/nullptr,
-       format::Activation::None});
+       format::Activation::None},
+      *runtime::getTileKernels().front(), alone, workspace.get());
   return sums;
 }
 
