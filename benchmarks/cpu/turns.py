@@ -9,10 +9,11 @@ import re
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ _WARM_UP_CALLS = 2
 _TURN_SECONDS = 0.15
 # Idle threads spin for a while before they sleep.
 _PAUSE_SECONDS = 0.05
+_PATIENCE_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,16 @@ def _start(contender: Contender, stack: ExitStack) -> list[Connection]:
         process = context.Process(target=_serve, args=(contender, rank, store, theirs))
         process.start()
         theirs.close()
-        stack.callback(process.join)
-        stack.callback(process.terminate)
+        stack.callback(_stop, process, ours)
         team.append(ours)
     return team
+
+
+def _stop(process: BaseProcess, connection: Connection) -> None:
+    connection.close()
+    process.join(_PATIENCE_SECONDS)
+    # It may be waiting for a rank that has failed.
+    process.kill()
 
 
 def _take_turn(team: list[Connection], calls: int) -> float:
@@ -106,8 +114,8 @@ def _ask(team: list[Connection], request: str | int) -> list[Any]:
 def _serve(contender: Contender, rank: int, store: Path, connection: Connection) -> None:
     os.environ.update(RANK=str(rank), STORE=str(store))
     trial = contender.set_up()
-    while True:
-        match connection.recv():
+    for request in _receive_all(connection):
+        match request:
             case "sample":
                 trial.reset()
                 result = trial.call()
@@ -120,6 +128,12 @@ def _serve(contender: Contender, rank: int, store: Path, connection: Connection)
                 connection.send(int(peak) * 1024)
             case calls:
                 connection.send([_time(trial) for _ in range(calls)])
+
+
+def _receive_all(connection: Connection) -> Iterator[Any]:
+    with suppress(EOFError):
+        while True:
+            yield connection.recv()
 
 
 def _time(trial: Trial) -> float:

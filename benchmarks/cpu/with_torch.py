@@ -143,7 +143,8 @@ def _load(mode: Mode) -> Gpt2:
             "wte": RowwiseParallel(input_layouts=Replicate()),
             "h.*.attn.c_attn": ColwiseParallel(),
             "h.*.mlp.c_fc": ColwiseParallel(),
-            "h.*.*.c_proj": RowwiseParallel(),
+            "h.*.attn.c_proj": RowwiseParallel(),
+            "h.*.mlp.c_proj": RowwiseParallel(),
             "head": ColwiseParallel(use_local_output=False),
         }
         parallelize_module(model, mesh, plan)
