@@ -2,6 +2,7 @@
 
 #include "Program.h"
 
+#include "Device.h"
 #include "Error.h"
 #include "File.h"
 #include "Sizes.h"
@@ -104,7 +105,8 @@ private:
     for (const auto *tensors :
          {program.weights(), entry.inputs(), entry.outputs()})
       for (const format::Tensor *tensor : *tensors)
-        bytes += tensor->max_local_bytes();
+        bytes += (tensor->max_local_bytes() + Device::kAlignment - 1) /
+                 Device::kAlignment * Device::kAlignment;
     return bytes;
   }
 

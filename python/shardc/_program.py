@@ -157,7 +157,8 @@ class Program:
 
         It runs on a copy, so the program's state does not change.
         """
-        inputs = self._check_inputs(self._interface.arguments.flatten(args, kwargs))
+        with self._turn(), self._instance.refusing_on_error():
+            inputs = self._check_inputs(self._interface.arguments.flatten(args, kwargs))
         named = {
             info.name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
             for info, tensor in zip(self._entry.inputs, inputs, strict=True)

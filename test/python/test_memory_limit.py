@@ -85,6 +85,14 @@ def test_a_limit_that_is_too_low_says_what_is_needed(dtype):
     assert_same(program(x), unlimited(x))
 
 
+def test_a_program_meets_the_limit_of_its_own_peak():
+    model, x = Layers(1), torch.randn(RANKS + 1, WIDTH)
+    options = {"cost_model": CostModel(overlap=False)}
+    program = compile_sharded(model, x, **options)
+    limited = compile_sharded(model, x, memory_limit=program.peak_bytes, **options)
+    assert limited.collectives == program.collectives
+
+
 @pytest.mark.targets("cpu", "cuda")
 @pytest.mark.parametrize("overlap", [False, True])
 def test_small_buckets(overlap):

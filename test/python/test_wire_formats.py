@@ -175,3 +175,42 @@ def test_data_parallel_gradients_in_several_buckets():
     for name, parameter in model.named_parameters():
         assert relative_error(gradients[name], parameter.grad) < 0.06, name
     assert_traffic_is_as_listed(program, lambda: program(x))
+
+
+class MovingAverage(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("average", torch.randn(16, 32))
+
+    def forward(self, x, total):
+        self.average.mul_(0.99).add_(0.01 * x)
+        total.add_(0.001 * x).tanh_()
+        return x.sum()
+
+
+def test_state_and_mutated_arguments_are_not_rounded_on_each_call():
+    model, x, total = MovingAverage(), torch.randn(16, 32), torch.randn(16, 32)
+    program = shardc.compile(
+        model,
+        (x, total),
+        Mesh(x=2),
+        in_placements=[Shard(0), Replicate()],
+        param_placements={"average": Replicate()},
+        wire_format="e4m3",
+    )
+    expected = total.clone()
+    for _ in range(3):
+        program(x, total), model(x, expected)
+    assert_same(total, expected)
+    assert_same(program._instance.get_weight("average"), model.average)
+
+
+def test_indices_and_norms_are_exact():
+    def function(mask, x):
+        return mask.sum(1).long(), x.argsort(1), x.norm(dim=1), x.square().mean(1)
+
+    args = torch.rand(64, 100).round(), torch.randn(64, 32) * torch.logspace(-2, 2, 64)[:, None]
+    program = shardc.compile(
+        function, args, Mesh(x=2), in_placements=[Shard(1)] * 2, wire_format="e4m3"
+    )
+    assert_same(program(*args), function(*args))

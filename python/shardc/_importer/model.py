@@ -209,7 +209,7 @@ class _EntryPoint:
             elif spec.kind == OutputKind.USER_INPUT_MUTATION:
                 index = input_names.index(target)
                 self.mutated_inputs.append(index)
-                new_inputs.append(Port(value, self._inputs[index].placement))
+                new_inputs.append(Port(value, self._inputs[index].placement, is_carried=True))
             elif spec.kind == OutputKind.BUFFER_MUTATION:
                 new_buffers[self._weights_by_name[target][0].name] = value
             else:

@@ -1,9 +1,10 @@
 """A compiled language model, ready to generate."""
 
+import contextlib
 import os
 import tempfile
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -80,17 +81,17 @@ class LanguageModel:
         By default the rows are the first ones. The others stay as they are. With `logits=True` the
         result is `(tokens, logits)`.
         """
-        prompts = self._check_prompts(prompts)
-        rows = range(len(prompts)) if rows is None else rows
         with self._lock:
-            self.program  # noqa: B018
-            return self._prefill(
-                torch.nn.utils.rnn.pad_sequence(prompts, batch_first=True),
-                torch.tensor([len(prompt) for prompt in prompts], device="cpu"),
-                _vector("rows", rows),
-                _for_each("temperature", temperature, len(prompts), torch.float32),
-                _for_each("seed", seed, len(prompts), torch.int64),
-            )
+            with self._preparing():
+                prompts = self._check_prompts(prompts)
+                inputs = (
+                    torch.nn.utils.rnn.pad_sequence(prompts, batch_first=True),
+                    torch.tensor([len(prompt) for prompt in prompts], device="cpu"),
+                    _vector("rows", range(len(prompts)) if rows is None else rows),
+                    _for_each("temperature", temperature, len(prompts), torch.float32),
+                    _for_each("seed", seed, len(prompts), torch.int64),
+                )
+            return self._prefill(*inputs)
 
     def decode(
         self,
@@ -104,16 +105,18 @@ class LanguageModel:
 
         A row's next position is the number of tokens in it. An earlier one cuts the row back.
         """
-        tokens, positions = _vector("tokens", tokens), _vector("positions", positions)
-        filled = min(max([0, *positions.tolist()]) + 1, self.max_length)
         with self._lock:
-            return self.program(
-                tokens,
-                positions,
-                torch.tensor(filled, device="cpu"),
-                _for_each("temperature", temperature, len(tokens), torch.float32),
-                _for_each("seed", seed, len(tokens), torch.int64),
-            )
+            with self._preparing():
+                tokens, positions = _vector("tokens", tokens), _vector("positions", positions)
+                filled = min(max([0, *positions.tolist()]) + 1, self.max_length)
+                inputs = (
+                    tokens,
+                    positions,
+                    torch.tensor(filled, device="cpu"),
+                    _for_each("temperature", temperature, len(tokens), torch.float32),
+                    _for_each("seed", seed, len(tokens), torch.int64),
+                )
+            return self._decode(*inputs)
 
     def generate(
         self,
@@ -129,13 +132,14 @@ class LanguageModel:
         Those are `eos_token_ids` by default. There may be more prompts than rows: a row that ends
         takes the next. Prompt `i` samples with `seed + i`. All rows of the cache may be replaced.
         """
-        checked = self._check_prompts(prompts)
-        room = self.max_length + 1 - max(map(len, checked))
-        if type(max_new_tokens) is not int or not 1 <= max_new_tokens <= room:
-            raise Error(
-                f"with these prompts and max_length={self.max_length}, max_new_tokens must be an "
-                f"integer from 1 to {room}, not {max_new_tokens!r}"
-            )
+        with self._lock, self._preparing():
+            checked = self._check_prompts(prompts)
+            room = self.max_length + 1 - max(map(len, checked))
+            if type(max_new_tokens) is not int or not 1 <= max_new_tokens <= room:
+                raise Error(
+                    f"with these prompts and max_length={self.max_length}, max_new_tokens must be "
+                    f"an integer from 1 to {room}, not {max_new_tokens!r}"
+                )
         stops = self.eos_token_ids if stop_tokens is None else stop_tokens
         outputs: list[list[int]] = [[] for _ in checked]
         waiting = iter(range(len(checked)))
@@ -168,6 +172,14 @@ class LanguageModel:
                     record(range(len(steps)), result)
                 else:
                     return outputs
+
+    @contextlib.contextmanager
+    def _preparing(self) -> Iterator[None]:
+        """In a job, an error takes the place of the call, so that the ranks stay in step."""
+        with self._decode._instance.refusing_on_error():
+            yield
+            if self._unread is not None:
+                self.load_weights(self._unread)
 
     def _check_prompts(self, prompts: Tensor | Sequence[Tokens]) -> list[Tensor]:
         if not isinstance(prompts, Tensor | Sequence) or not len(prompts):

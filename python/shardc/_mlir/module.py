@@ -23,6 +23,8 @@ class Port:
     aliases: Sequence[str] = ()
     # For what a placement cannot say, the text of a `#spmd.layout`.
     layout: str | None = None
+    # Whether the caller passes this result to the next call.
+    is_carried: bool = False
 
     def __str__(self) -> str:
         attributes = [f"{key} = {quote(name)}" for key, name in self.names.items()]
@@ -32,6 +34,8 @@ class Port:
             attributes.append(f"spmd.layout = #spmd.layout<{self.layout}>")
         if self.requires_grad:
             attributes.append("nn.requires_grad")
+        if self.is_carried:
+            attributes.append("spmd.carried")
         for key, given in (("placement", self.placement), ("grad_placement", self.grad_placement)):
             if given is not None:
                 entries = comma_separated(map(_axis_placement_text, given))

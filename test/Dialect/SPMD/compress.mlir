@@ -48,6 +48,31 @@ func.func @so_do_those_of_a_norm_in_pieces(%x: !t {spmd.placement = #columns}) -
   return %4 : !t
 }
 
+// CHECK-LABEL: @a_sum_of_squares_stays_exact
+// CHECK: spmd.all_reduce {{.*}})> because
+func.func @a_sum_of_squares_stays_exact(%x: !t {spmd.placement = #columns}) -> !row {
+  %0 = arith.mulf %x, %x : !t
+  %1 = nn.reduce sum %0 dims = [1] : !t -> !row
+  return %1 : !row
+}
+
+// CHECK-LABEL: @what_becomes_indices_stays_exact
+// CHECK: spmd.all_reduce {{.*}})> because
+func.func @what_becomes_indices_stays_exact(%x: !t {spmd.placement = #columns}) -> tensor<8xi64> {
+  %0 = nn.reduce sum %x dims = [1] : !t -> !row
+  %1 = arith.fptosi %0 : !row to tensor<8xi64>
+  return %1 : tensor<8xi64>
+}
+
+// CHECK-LABEL: @what_is_carried_stays_exact_but_not_a_sum_into_it
+// CHECK-DAG: spmd.all_gather {{.*}})> because
+// CHECK-DAG: spmd.all_reduce {{.*}} wire e4m3
+func.func @what_is_carried_stays_exact_but_not_a_sum_into_it(
+    %a: !t {spmd.placement = #columns}, %b: !t {spmd.placement = #spmd.placement<partial(sum)>})
+    -> (!t {spmd.placement = #whole, spmd.carried}, !t {spmd.placement = #whole, spmd.carried}) {
+  return %a, %b : !t, !t
+}
+
 // CHECK-LABEL: @a_constraint_has_its_own_format_and_copy
 // CHECK-DAG: %[[EXACT:.*]] = spmd.all_gather %arg0 {{.*}} wire native
 // CHECK-DAG: %[[WIDE:.*]] = spmd.all_gather %arg0 {{.*}} wire e5m2

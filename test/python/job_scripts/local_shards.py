@@ -102,6 +102,11 @@ if "language" in sys.argv:
     tokens = list(prompt)
     for _ in range(8):
         tokens.append(int(gpt2(torch.tensor([tokens])).logits[0, -1].argmax()))
+    # What one rank refuses fails on all, and they stay in step.
+    with pytest.raises(shardc.Error, match="prompt 0 must have 1 to"):
+        served.prefill([prompt * 9 if rank else prompt])
+    with pytest.raises(shardc.Error, match="max_new_tokens must be"):
+        served.generate([prompt], 99 if rank else 8)
     assert served.generate([prompt], 8) == [tokens[3:]]
 
 print(f"rank {rank} is done")

@@ -249,6 +249,8 @@ LogicalResult SPMDDialect::verifyRegionResultAttribute(Operation *op, unsigned,
   auto function = dyn_cast<func::FuncOp>(op);
   if (!function)
     return op->emitOpError() << "cannot place its results";
+  if (attr.getName() == kCarriedAttrName && isa<UnitAttr>(attr.getValue()))
+    return success();
   return verifyBoundary(function, function.getResultAttrDict(index), attr,
                         function.getResultTypes()[index], [&] {
                           return emitError(op->getLoc())

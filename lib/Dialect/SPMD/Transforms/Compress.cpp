@@ -1,9 +1,18 @@
 //===- Compress.cpp - Picks the collectives that travel in 8 bits ---------===//
+//
+// Rounding is harmless where its errors are independent and are added up. This
+// finds the values of which that is not true, and leaves them exact.
+//
+//===----------------------------------------------------------------------===//
 
 #include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/SPMD/IR/Annotations.h"
 #include "shardc/Dialect/SPMD/IR/Options.h"
 #include "shardc/Dialect/SPMD/IR/SPMDOps.h"
 #include "shardc/Dialect/SPMD/Transforms/Passes.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 
 namespace shardc::spmd {
 #define GEN_PASS_DEF_COMPRESSPASS
@@ -33,32 +42,93 @@ static bool repeats(const nn::ShardingRule &rule, unsigned operand) {
       });
 }
 
-/// Finds the values that are repeated before anything has added them up. Their
-/// rounding would shift whole rows one way, and they are small beside those.
-static DenseSet<Value> findRepeatedValues(Block &block) {
-  DenseSet<Value> repeated;
+static bool addsUp(const nn::ShardingRule &rule) {
+  return !rule.contractions.empty() ||
+         llvm::any_of(rule.factors, [](const nn::RuleFactor &factor) {
+           return factor.kind == nn::FactorKind::Reduced;
+         });
+}
+
+static bool makesIndices(Operation &op) {
+  return llvm::any_of(op.getResults(), [](Value result) {
+    Type type = getElementTypeOrSelf(result);
+    return type.isInteger() && !type.isInteger(1) && !result.use_empty();
+  });
+}
+
+/// Finds the values that are repeated, or become indices, before anything has
+/// added them up. Rounding would shift whole rows one way, or pick other ones.
+static DenseSet<Value> findAmplifiedValues(Block &block) {
+  DenseSet<Value> amplified;
+  auto isAmplified = [&](Value value) { return amplified.contains(value); };
   for (Operation &op : llvm::reverse(block)) {
     if (op.hasTrait<nn::MovesShards>()) {
       for (auto [input, output] :
            llvm::zip_equal(op.getOperands(), op.getResults()))
-        if (repeated.contains(output))
-          repeated.insert(input);
+        if (isAmplified(output))
+          amplified.insert(input);
       continue;
     }
     std::optional<nn::ShardingRule> rule = nn::findShardingRule(&op);
-    if (!rule || !rule->contractions.empty() ||
-        llvm::any_of(rule->factors, [](const nn::RuleFactor &factor) {
-          return factor.kind == nn::FactorKind::Reduced;
-        }))
+    if (!rule || addsUp(*rule))
       continue;
-    bool passesOn = rule->summaryWidth == 0 &&
-                    llvm::any_of(op.getResults(),
-                                 [&](Value v) { return repeated.contains(v); });
+    bool passesOn =
+        makesIndices(op) ||
+        (rule->summaryWidth == 0 && llvm::any_of(op.getResults(), isAmplified));
     for (OpOperand &use : op.getOpOperands())
       if (passesOn || repeats(*rule, use.getOperandNumber()))
-        repeated.insert(use.get());
+        amplified.insert(use.get());
   }
-  return repeated;
+  return amplified;
+}
+
+/// Finds the values that may hold what an earlier call has left, and that go on
+/// to the next. They would be rounded again on each call, until small updates
+/// are lost. A sum over ranks holds only this call's share.
+static DenseSet<Value> findCarriedValues(func::FuncOp function) {
+  DenseSet<Value> carried;
+  Block &block = function.front();
+  for (auto [number, result] :
+       llvm::enumerate(block.getTerminator()->getOperands()))
+    if (nn::getUpdatedArgument(function, number) ||
+        function.getResultAttr(number, kCarriedAttrName))
+      carried.insert(result);
+  for (Operation &op : llvm::reverse(block)) {
+    if (isa<AllReduceOp, ReduceScatterOp>(op))
+      for (Value sum : op.getResults())
+        carried.erase(sum);
+    if (llvm::none_of(op.getResults(),
+                      [&](Value result) { return carried.contains(result); }))
+      continue;
+    std::optional<nn::ShardingRule> rule = nn::findShardingRule(&op);
+    if (!rule || rule->contractions.empty())
+      carried.insert(op.operand_begin(), op.operand_end());
+  }
+  return carried;
+}
+
+/// Finds the sums of squares, magnitudes and exponentials, and what is made of
+/// them alone. Those of different rows are too far apart to share a scale.
+static DenseSet<Value> findNorms(Block &block) {
+  DenseSet<Value> magnitudes, norms;
+  for (Operation &op : block) {
+    auto takes = [&](const DenseSet<Value> &values) {
+      return llvm::any_of(op.getOperands(),
+                          [&](Value value) { return values.contains(value); });
+    };
+    bool isSquare = isa<arith::MulFOp>(op) && llvm::all_equal(op.getOperands());
+    if (isSquare || isa<math::AbsFOp, math::ExpOp, math::PowFOp>(op) ||
+        (isa<CastOpInterface, arith::SelectOp, nn::ReshapeOp>(op) &&
+         takes(magnitudes)))
+      magnitudes.insert(op.getResult(0));
+    bool keepsElements = op.hasTrait<OpTrait::Elementwise>() ||
+                         op.hasTrait<nn::MovesShards>() ||
+                         isa<nn::ReshapeOp>(op);
+    if ((isa<nn::ReduceOp>(op) && takes(magnitudes)) ||
+        (keepsElements && takes(norms)))
+      norms.insert(op.result_begin(), op.result_end());
+  }
+  return norms;
 }
 
 namespace {
@@ -69,15 +139,18 @@ struct CompressPass : spmd::impl::CompressPassBase<CompressPass> {
     if (format == WireFormat::Native || nn::isPerRank(module))
       return;
     for (func::FuncOp function : module.getOps<func::FuncOp>())
-      for (Block &block : function.getBody())
-        compress(block, WireFormatAttr::get(&getContext(), format));
+      if (!function.isExternal())
+        compress(function, WireFormatAttr::get(&getContext(), format));
   }
 
-  void compress(Block &block, WireFormatAttr wire) {
+  void compress(func::FuncOp function, WireFormatAttr wire) {
+    Block &block = function.front();
     SymbolRanges ranges = nn::getSymbolRanges(getOperation());
-    DenseSet<Value> repeated = findRepeatedValues(block);
+    DenseSet<Value> exact = findAmplifiedValues(block);
+    exact.insert_range(findCarriedValues(function));
+    exact.insert_range(findNorms(block));
     auto staysExact = [&](Value value) {
-      return repeated.contains(value) ||
+      return exact.contains(value) ||
              multiplyAll(nn::getShape(value)).getBounds(ranges).max <=
                  kMostExactElements;
     };

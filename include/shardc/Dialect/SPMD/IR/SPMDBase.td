@@ -19,6 +19,7 @@ def SPMD_Dialect : Dialect {
     | argument, result | `spmd.placement` | how it is split, as DTensor would say |
     | argument, result | `spmd.layout` | exactly how it is split; overrides a placement |
     | argument | `spmd.grad_placement` | the placement of its gradient, if not its own |
+    | result | `spmd.carried` | the caller passes it to the next call, so it is treated like state |
     | op | `spmd.sharding` | written by propagation: the layouts that the op takes and gives |
 
     An argument or result with neither is the compiler's to place, which differs

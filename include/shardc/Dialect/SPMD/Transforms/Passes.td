@@ -111,10 +111,14 @@ def CompressPass : SPMD_Pass<"spmd-compress"> {
   let summary = "Gives collectives the module's `wire_format`";
   let description = [{
     It leaves alone a collective that names its own format, that cannot be
-    compressed or would not shrink, or whose result is then repeated along a
-    dimension. The last are the statistics of a softmax or a norm, however they
-    are spelled, and gains and biases. Summaries and halos appear only later, so
-    they are never compressed.
+    compressed or would not shrink, and one whose result:
+
+    - is then repeated along a dimension, as gains and statistics are;
+    - becomes indices;
+    - is a sum of squares, magnitudes or exponentials;
+    - is carried to the next call, unless it is a sum over ranks.
+
+    Summaries and halos appear only later, so they are never compressed.
   }];
   let statistics = [
     Statistic<"numCompressed", "compressed", "Collectives compressed">];
