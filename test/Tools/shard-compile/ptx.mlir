@@ -43,10 +43,10 @@ func.func @softmax(%x: tensor<64x512xbf16>) -> tensor<64x512xbf16> {
 
 // So does a block, whose warps meet once for each reduction.
 // CHECK-LABEL: .entry reduce_rsqrt_2
-// CHECK-COUNT-4: ld.global.nc.v4.b32
+// CHECK-COUNT-8: ld.global.nc.v4.b32
 // CHECK-COUNT-5: shfl.sync.bfly.b32
 // CHECK: bar.sync
-// CHECK-COUNT-4: st.global.v4.b32
+// CHECK-COUNT-8: st.global.v4.b32
 func.func @norm(%x: tensor<64x4096xf32>) -> tensor<64x4096xf32> {
   %0 = nn.rms_norm %x dim = 1 epsilon = 0.5 : tensor<64x4096xf32>
   return %0 : tensor<64x4096xf32>
