@@ -31,7 +31,7 @@ def write_llama_70b(folder: Path, layers: int, mesh: dict[str, int]) -> Path:
     with torch.device("meta"):
         model = transformers.LlamaForCausalLM(config).eval()
         tokens = torch.zeros(128, 2048, dtype=torch.long)
-    weights = {
+    weights: dict[str, list[Replicate | Shard]] = {
         f"*{name}.weight": [Replicate(), Shard(dim)]
         for dim, names in enumerate([BY_OUTPUT, BY_INPUT])
         for name in names
