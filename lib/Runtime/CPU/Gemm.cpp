@@ -93,7 +93,8 @@ static int64_t takeShare(int64_t &size, int64_t multiple, int part,
 static MatmulCall getShare(MatmulCall call, int part, int numParts) {
   auto getLoad = [&](int64_t size, int64_t multiple) {
     int64_t units = std::max<int64_t>(size / multiple, 1);
-    return double((units + numParts - 1) / numParts) / double(units);
+    int64_t busiest = (units + numParts - 1) / numParts;
+    return double(busiest) / double(units);
   };
   double byBatch = getLoad(call.batch, 1);
   double byColumns = getLoad(call.n, kColumnsForAThread);
