@@ -1,4 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
+
+# The compiler builds several times faster with the Clang that comes with MLIR.
+if(SKBUILD AND NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+  find_program(CMAKE_C_COMPILER NAMES clang-22 cc)
+  find_program(CMAKE_CXX_COMPILER NAMES clang++-22 c++)
+endif()
 project(shardc VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SHARDC_BUILD_COMPILER "Build the compiler, which needs MLIR 22" ON)
@@ -30,6 +36,7 @@ endif()
 
 add_subdirectory(lib)
 add_subdirectory(tools)
+include(ShardcInstall)
 if(SHARDC_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()

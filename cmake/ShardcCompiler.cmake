@@ -1,9 +1,10 @@
 # Finds MLIR, and defines how the compiler's libraries and tools are built.
 
-find_package(MLIR 22.1 CONFIG)
+find_package(MLIR 22.1 CONFIG PATHS /usr/lib/llvm-22)
 if(NOT MLIR_FOUND)
   message(FATAL_ERROR
-    "The compiler needs MLIR 22.1 (Debian: libmlir-22-dev). Add its prefix to "
+    "The compiler needs MLIR 22.1, which `./dev packages` installs on Debian. "
+    "Add its prefix to "
     "CMAKE_PREFIX_PATH, or build only the runtime with "
     "-DSHARDC_BUILD_COMPILER=OFF.")
 endif()

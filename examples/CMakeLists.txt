@@ -1,7 +1,15 @@
-set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples/bin)
+# This folder is also a project by itself, against an installed runtime.
+cmake_minimum_required(VERSION 3.25)
+project(shardc-examples LANGUAGES C CXX)
+if(PROJECT_IS_TOP_LEVEL)
+  find_package(shardc 0.1 REQUIRED)
+  set(CMAKE_CXX_STANDARD 20)
+endif()
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 add_executable(minimal minimal.c)
-target_link_libraries(minimal PRIVATE shardrt)
+target_link_libraries(minimal PRIVATE shardc::shardrt)
 set_target_properties(minimal PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 
 find_package(PkgConfig)
@@ -22,4 +30,4 @@ add_executable(server
   server/Scheduler.cpp
   server/server.cpp)
 target_link_libraries(server PRIVATE
-  shardrt nlohmann_json::nlohmann_json PkgConfig::HTTPLIB Threads::Threads)
+  shardc::shardrt nlohmann_json::nlohmann_json PkgConfig::HTTPLIB Threads::Threads)

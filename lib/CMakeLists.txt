@@ -1,5 +1,6 @@
 add_subdirectory(Format)
 add_subdirectory(Runtime)
+add_subdirectory(Explain)
 if(NOT SHARDC_BUILD_COMPILER)
   return()
 endif()

@@ -16,5 +16,5 @@ void shardc::registerInputDialects(DialectRegistry &registry) {
                   math::MathDialect, tensor::TensorDialect, nn::NNDialect,
                   spmd::SPMDDialect>();
   func::registerInlinerExtension(registry);
-  spmd::registerPerRankGradients(registry);
+  spmd::registerGradients(registry);
 }

@@ -69,6 +69,7 @@ shardc_library(ShardcCompiler
   ExpressionTable.cpp
   GPU/Target.cpp
   ProgramFile.cpp
+  Schedule/StepTime.cpp
   Target.cpp
   LINK ShardcCodegenPasses ShardcFormat ShardcNNTransforms ShardcRegistration
        ShardcSPMDTransforms lldELF)

@@ -13,6 +13,7 @@
 #include "shardc/Registration.h"
 
 #include "mlir/Parser/Parser.h"
+#include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Export.h"
 #include "mlir/Transforms/Passes.h"
@@ -71,10 +72,24 @@ static std::string printWithLocations(ModuleOp module) {
   return text;
 }
 
+namespace {
+struct StageReporter : PassInstrumentation {
+  explicit StageReporter(const CompileOptions &options) : options(options) {}
+
+  void runBeforePass(Pass *pass, Operation *) override {
+    if (!pass->getArgument().empty())
+      options.onStage(pass->getArgument());
+  }
+
+  const CompileOptions &options;
+};
+} // namespace
+
 static LogicalResult runPasses(ModuleOp module, const Target &target,
-                               spmd::Trace trace) {
+                               const CompileOptions &options) {
   PassManager pm(module.getContext());
-  spmd::buildPartitionPipeline(pm, trace);
+  pm.addInstrumentation(std::make_unique<StageReporter>(options));
+  spmd::buildPartitionPipeline(pm, options.trace);
   pm.addPass(
       nn::createDecomposePass({{nn::AttendOp::getOperationName().str()}}));
   pm.addPass(createCanonicalizerPass());
@@ -131,7 +146,8 @@ std::optional<std::string> codegen::compile(llvm::MemoryBufferRef input,
   if (!module || failed(configure(*module, options.module)))
     return std::nullopt;
   std::string source = printWithLocations(*module);
-  if (failed(runPasses(*module, **target, options.trace)))
+  if (failed(runPasses(*module, **target, options)))
     return std::nullopt;
+  options.onStage("machine code");
   return report(emit(*module, **target, options.output, source), nowhere);
 }

@@ -4,6 +4,7 @@
 #include "Access.h"
 #include "ExpressionTable.h"
 #include "Schedule/Staging.h"
+#include "Schedule/StepTime.h"
 #include "SourceLocation.h"
 
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
@@ -174,6 +175,7 @@ private:
   spmd::Mesh mesh;
   SymbolRanges ranges;
   ExpressionTable expressions;
+  spmd::TimeModel timeModel;
   StringTable kernels, failures;
   llvm::StringMap<uint32_t> weights;
   DenseMap<Attribute, uint64_t> constantOffsets;
@@ -189,7 +191,7 @@ private:
 ProgramWriter::ProgramWriter(ModuleOp module, format::ProgramT &program)
     : program(program), mesh(spmd::getMesh(module)),
       ranges(nn::getSymbolRanges(module)), expressions(program, mesh, ranges),
-      kernels{program.kernels}, failures{program.failures} {
+      timeModel(module), kernels{program.kernels}, failures{program.failures} {
   for (const spmd::Axis &axis : mesh.axes) {
     format::MeshAxisT &written = append(program.mesh);
     written.name = axis.name;
@@ -226,6 +228,7 @@ void ProgramWriter::addEntryPoint(func::FuncOp function) {
         memories[result] = memory;
       }
     }
+    size_t firstStep = entry->schedule.size();
     TypeSwitch<Operation *>(&op)
         .Case([&](arith::ConstantOp op) { addConstant(op); })
         .Case([&](exec::LaunchOp op) { addLaunch(op); })
@@ -235,6 +238,9 @@ void ProgramWriter::addEntryPoint(func::FuncOp function) {
         .Case([&](nn::LibraryCallOp op) { addLibraryCall(op); })
         .Case([&](exec::WaitOp op) { addWait(op); })
         .Case([&](spmd::CollectiveOpInterface op) { addCollective(op); });
+    if (firstStep < entry->schedule.size())
+      entry->schedule[firstStep]->microseconds =
+          estimateStepTime(&op, timeModel, ranges);
   }
 }
 
@@ -304,6 +310,7 @@ void ProgramWriter::describe(format::TensorT &tensor, Value value,
   if (auto placements = spmd::findPlacements(attributes, mesh))
     for (const spmd::Placement &placement : *placements)
       tensor.placements.push_back(convert(placement));
+  tensor.placement_text = spmd::describePlacement(layout, mesh);
   if (auto length =
           attributes ? attributes.getAs<nn::SizeAttr>(exec::kRunLengthAttrName)
                      : nullptr)
@@ -505,7 +512,10 @@ void ProgramWriter::addCollective(spmd::CollectiveOpInterface op) {
   start.group = getDigits(move.group);
   if (isa<spmd::AllReduceOp, spmd::ReduceScatterOp>(op))
     start.combiner = convert(op.getCombiner());
-  start.location = SourceLocation(op.getLoc()).str();
+  SourceLocation location(op.getLoc());
+  start.location = location.str();
+  if (location.name)
+    start.origin = location.name.str();
   start.reason = op.getReason();
   start.wire_format = convert(op.getWireFormat());
 
@@ -523,6 +533,9 @@ void ProgramWriter::addCollective(spmd::CollectiveOpInterface op) {
         getRegion(fetch ? fetch.getWanted(index) : wants.getRegion(mesh));
     transfer.max_source_bytes = getMaxBytes(source.getType(), ranges);
     transfer.max_destination_bytes = getMaxBytes(destination.getType(), ranges);
+    transfer.source_placement = spmd::describePlacement(has, mesh);
+    transfer.destination_placement =
+        fetch ? "its halos" : spmd::describePlacement(wants, mesh);
   }
 
   Staging staging = getStaging(op, ranges);

@@ -65,9 +65,10 @@ const format::Program *format::unseal(std::span<const uint8_t> file,
                   ", but this release reads formats 1 to " +
                   std::to_string(kVersion));
   if (header.bodySize != body.size())
-    return refuse("the file should have " + std::to_string(header.bodySize) +
-                  " bytes after its header, but has " +
-                  std::to_string(body.size()));
+    return refuse(
+        "the file is damaged, and its checksum cannot match: it should have " +
+        std::to_string(header.bodySize) + " bytes after its header, but has " +
+        std::to_string(body.size()));
   if (header.checksum != computeChecksum(body) || header.reserved != 0)
     return refuse("the file is damaged: its checksum does not match");
   if (body.size() >= FLATBUFFERS_MAX_BUFFER_SIZE)

@@ -16,6 +16,17 @@ add_library(ShardrtFiles STATIC File.cpp Safetensors.cpp TensorType.cpp)
 target_include_directories(ShardrtFiles PUBLIC .)
 target_link_libraries(ShardrtFiles PRIVATE nlohmann_json::nlohmann_json)
 
+# What reads a program and runs none of it, which explaining one needs as well.
+add_library(ShardrtProgram STATIC
+  Fp8/Fp8Collective.cpp
+  Program.cpp
+  Region.cpp
+  Signature.cpp
+  Sizes.cpp
+  Traffic.cpp
+  Verifier.cpp)
+target_link_libraries(ShardrtProgram PUBLIC ShardcFormat ShardrtFiles)
+
 # All but the C API, for the library and its unit tests.
 add_library(ShardrtCore STATIC
   Attention.cpp
@@ -37,7 +48,6 @@ add_library(ShardrtCore STATIC
   EmptyProgram.cpp
   Executor.cpp
   Fp8/CpuCodec.cpp
-  Fp8/Fp8Collective.cpp
   Group/BroadcastData.cpp
   Group/CallerTensor.cpp
   Group/Group.cpp
@@ -58,15 +68,12 @@ add_library(ShardrtCore STATIC
   Job/TorchStore.cpp
   LibraryCall.cpp
   Matmul.cpp
+  MemoryNeed.cpp
   Network/Algorithms.cpp
   Network/NetworkTransport.cpp
-  Program.cpp
   RankContext.cpp
   RankWeights.cpp
-  Region.cpp
   SharedLibrary.cpp
-  Signature.cpp
-  Sizes.cpp
   StoredWeight.cpp
   TensorPart.cpp
   Threads/Crew.cpp
@@ -77,13 +84,11 @@ add_library(ShardrtCore STATIC
   Trace/ChromeTrace.cpp
   Trace/ScheduleTracer.cpp
   Trace/Timeline.cpp
-  Traffic.cpp
-  Transport.cpp
-  Verifier.cpp)
+  Transport.cpp)
 shardc_precompile_if_sanitized(ShardrtCore <flatbuffers/flatbuffers.h>)
 target_include_directories(ShardrtCore SYSTEM PRIVATE ${BLIS_INCLUDE_DIR})
 target_link_libraries(ShardrtCore
-  PUBLIC ShardcFormat ShardrtFiles
+  PUBLIC ShardrtProgram
   PRIVATE ${REFERENCE_LAPACK_LIBRARY} ${REFERENCE_BLAS_LIBRARY}
           ${FORTRAN_RUNTIME_LIBRARY} ${BLIS_LIBRARY} ${CMAKE_DL_LIBS}
           nlohmann_json::nlohmann_json Threads::Threads)
@@ -154,7 +159,9 @@ add_library(shardrt SHARED
   CApi/Group.cpp
   CApi/Instance.cpp
   CApi/Program.cpp)
-target_include_directories(shardrt PUBLIC ${PROJECT_SOURCE_DIR}/include)
+add_library(shardc::shardrt ALIAS shardrt)
+target_include_directories(shardrt
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(shardrt PRIVATE ShardrtCore)
 # It may leave a handler for the process's exit, so it cannot be unloaded.
 target_link_options(shardrt

@@ -3,6 +3,7 @@
 #include "Checkpoint.h"
 
 #include "TensorType.h"
+#include "shardc/Support/Nesting.h"
 
 #include <filesystem>
 
@@ -15,6 +16,7 @@ namespace shardc::runtime {
 
 /// As for the header of a safetensors file, which says more of each tensor.
 static constexpr uint64_t kMaxIndexBytes = 100'000'000;
+static constexpr size_t kMaxNesting = 16;
 
 /// Prefers a single file to an index, as transformers does.
 static std::string findMainFile(const fs::path &path) {
@@ -57,6 +59,8 @@ void Checkpoint::readIndex() {
     refuseIndex(path, "it has ", bytes, " bytes");
   std::string text(bytes, '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
+  if (findDeepNesting(text, kMaxNesting))
+    refuseIndex(path, "it is nested more than ", kMaxNesting, " deep");
   json index = json::parse(text, /*cb=*/nullptr, /*allow_exceptions=*/false);
   if (!index.is_object())
     refuseIndex(path, "it is not a JSON object");

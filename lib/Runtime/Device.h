@@ -75,6 +75,9 @@ class Device {
 public:
   /// What `allocate` aligns to.
   static constexpr int64_t kAlignment = 256;
+  static constexpr uint64_t align(uint64_t bytes) {
+    return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  }
 
   virtual ~Device() = default;
 

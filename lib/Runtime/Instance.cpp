@@ -3,6 +3,7 @@
 #include "Instance.h"
 
 #include "Checkpoint.h"
+#include "MemoryNeed.h"
 #include "TensorType.h"
 #include "Trace/ChromeTrace.h"
 
@@ -85,7 +86,7 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
                    const std::optional<Job> &job, const TransportWrapper &wrap)
     : program(program), info(program->getInfo()),
       local(job ? LocalRanks{job->bootstrap.rank, 1}
-                : LocalRanks{0, program->getNumRanks()}),
+                : checkLocalRanks({0, program->getNumRanks()})),
       ownInfo{size_t(local.first), size_t(local.count)},
       lifetimeTurn(takeTurnOnGpus()),
       devices(createDevices(*program, local, options, job)),
@@ -106,11 +107,19 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
 
   Sizes sizes(program->getSchema());
   bool isAlone = local.count < program->getNumRanks();
-  onEachRank([&](int index) {
-    ranks[index] = std::make_unique<Rank>(
-        program->getSchema(), sizes, local.first + index, isAlone,
-        *devices->getDevices()[index], *transport);
-  });
+  try {
+    onEachRank([&](int index) {
+      ranks[index] = std::make_unique<Rank>(
+          program->getSchema(), sizes, local.first + index, isAlone,
+          *devices->getDevices()[index], *transport);
+    });
+  } catch (const Error &error) {
+    if (error.getCode() != SHARDRT_ERROR_OUT_OF_MEMORY)
+      throw;
+    fail(error.getCode(), error.what(), "; ", describeRankNeed(*program));
+  }
+  if (devices->getDevices().front()->usesHostMemory())
+    checkFitsHostMemory(*program, local);
   for (const std::unique_ptr<Rank> &rank : ranks)
     rank->weights.share([&](int other) -> const RankWeights & {
       return ranks[other]->weights;

@@ -105,8 +105,7 @@ private:
     for (const auto *tensors :
          {program.weights(), entry.inputs(), entry.outputs()})
       for (const format::Tensor *tensor : *tensors)
-        bytes += (tensor->max_local_bytes() + Device::kAlignment - 1) /
-                 Device::kAlignment * Device::kAlignment;
+        bytes += Device::align(tensor->max_local_bytes());
     return bytes;
   }
 
@@ -160,7 +159,7 @@ std::shared_ptr<const Program> Program::load(const std::string &path) {
   // A file of weights that is passed by mistake may not even fit in memory.
   std::vector<uint8_t> bytes = readPrefix(64);
   if (format::hasMagic(bytes))
-    bytes = readPrefix(UINT64_MAX);
+    bytes = readPrefix(uint64_t(FLATBUFFERS_MAX_BUFFER_SIZE) + bytes.size());
   try {
     return std::make_shared<Program>(std::move(bytes));
   } catch (const Error &error) {

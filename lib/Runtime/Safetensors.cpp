@@ -4,6 +4,7 @@
 
 #include "Error.h"
 #include "TensorType.h"
+#include "shardc/Support/Nesting.h"
 
 #include <algorithm>
 
@@ -15,6 +16,8 @@ namespace shardc::runtime {
 
 /// The limit of the reference implementation.
 static constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+/// A header needs three levels, and no framework has more dimensions.
+static constexpr size_t kMaxNesting = 16, kMaxDims = 64;
 
 /// Indexed by `shardrt_dtype`.
 static constexpr std::string_view kStoredDtypes[] = {
@@ -36,9 +39,12 @@ static std::string readHeader(const File &file) {
     refuse(file, "it has only ", fileBytes, " bytes");
   file.read(0, std::as_writable_bytes(std::span(&headerBytes, 1)));
   if (headerBytes > std::min(kMaxHeaderBytes, fileBytes - sizeof(headerBytes)))
-    refuse(file, "its header claims ", headerBytes, " bytes");
+    refuse(file, "its header claims ", headerBytes, " bytes, in a file of ",
+           fileBytes, " and with a limit of ", kMaxHeaderBytes);
   std::string header(headerBytes, '\0');
   file.read(sizeof(headerBytes), std::as_writable_bytes(std::span(header)));
+  if (findDeepNesting(header, kMaxNesting))
+    refuse(file, "its header is nested more than ", kMaxNesting, " deep");
   return header;
 }
 
@@ -46,7 +52,7 @@ static std::string readHeader(const File &file) {
 static std::optional<std::vector<int64_t>> parseSizes(const json &entry,
                                                       const char *key) {
   auto list = entry.find(key);
-  if (list == entry.end() || !list->is_array())
+  if (list == entry.end() || !list->is_array() || list->size() > kMaxDims)
     return std::nullopt;
   std::vector<int64_t> sizes;
   for (const json &size : *list) {
@@ -74,7 +80,8 @@ static StoredTensor parseTensor(const File &file, const std::string &name,
     refuse(file, "tensor '", name, "' has no valid dtype");
   auto shape = parseSizes(entry, "shape");
   if (!shape)
-    refuse(file, "tensor '", name, "' has no valid shape");
+    refuse(file, "tensor '", name, "' has no valid shape of up to ", kMaxDims,
+           " dimensions");
   auto range = parseSizes(entry, "data_offsets");
   if (!range || range->size() != 2 || range->front() > range->back())
     refuse(file, "tensor '", name, "' has no valid data_offsets");

@@ -12,6 +12,13 @@ using shardc::format::CollectiveKind;
 
 namespace shardc::runtime {
 
+const char *getName(shardrt_collective_kind kind) {
+  static constexpr const char *kNames[] = {"all_gather",     "all_reduce",
+                                           "reduce_scatter", "all_to_all",
+                                           "permute",        "broadcast"};
+  return size_t(kind) < std::size(kNames) ? kNames[kind] : nullptr;
+}
+
 shardrt_collective_kind getKind(const format::CollectiveStart &start) {
   switch (start.kind()) {
   case CollectiveKind::AllReduce:

@@ -13,13 +13,6 @@
 
 namespace shardc::runtime {
 
-const char *getName(shardrt_collective_kind kind) {
-  static constexpr const char *kNames[] = {"all_gather",     "all_reduce",
-                                           "reduce_scatter", "all_to_all",
-                                           "permute",        "broadcast"};
-  return size_t(kind) < std::size(kNames) ? kNames[kind] : nullptr;
-}
-
 std::string describeRanks(std::span<const int> ranks) {
   std::string text = ranks.size() == 1 ? "rank " : "ranks ";
   for (const int &rank : ranks)

@@ -6,12 +6,16 @@
 #include "Error.h"
 #include "Routine.h"
 #include "TensorType.h"
+#include "shardc/Format/Limits.h"
 
 #include <set>
 
 namespace shardc::runtime {
 
-static constexpr int64_t kMaxRanks = 1 << 16;
+using format::kMaxRanks;
+
+/// Of all ranks together. Each takes 8 bytes, in every process.
+static constexpr uint64_t kMaxExpressionValues = 1 << 27;
 /// Of a CUDA block.
 static constexpr uint32_t kMaxThreads = 1024;
 /// More than an address space holds, and far enough from overflowing.
@@ -123,6 +127,10 @@ void Verifier::verifyMesh() {
 }
 
 void Verifier::verifyExpressions() {
+  if (program.expressions()->size() > kMaxExpressionValues / numRanks)
+    fail(SHARDRT_ERROR_UNSUPPORTED, "the program has ",
+         program.expressions()->size(), " sizes on each of ", numRanks,
+         " ranks, but the limit is ", kMaxExpressionValues, " in all");
   size_t numEarlier = 0;
   for (const format::Expression *expression : *program.expressions()) {
     checkEnum(expression->opcode(), "opcode");

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from shardc._errors import Error
+from shardc._errors import Error, GatherWarning
 from shardc._options import CostModel
 from shardc._placement import Mesh, Partial, Replicate, Shard
 
@@ -11,6 +11,7 @@ __all__ = [
     "Collective",
     "CostModel",
     "Error",
+    "GatherWarning",
     "Group",
     "LanguageModel",
     "LocalShard",
@@ -23,6 +24,7 @@ __all__ = [
     "World",
     "compile",
     "compile_language_model",
+    "constrain",
     "load",
     "load_language_model",
 ]
@@ -30,6 +32,7 @@ __all__ = [
 if TYPE_CHECKING:
     from shardc._compile import compile
     from shardc._group import Group, Request
+    from shardc._importer.constraints import constrain
     from shardc._language.compile import compile_language_model
     from shardc._language.model import LanguageModel, load_language_model
     from shardc._program import Program, load
@@ -48,6 +51,7 @@ else:
         "World": "shardc._world",
         "compile": "shardc._compile",
         "compile_language_model": "shardc._language.compile",
+        "constrain": "shardc._importer.constraints",
         "load": "shardc._program",
         "load_language_model": "shardc._language.model",
     }

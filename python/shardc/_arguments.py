@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
@@ -89,7 +90,7 @@ def replace_tensors(value: Any, tensors: Iterator[Tensor]) -> Any:
 
 
 def _is_tensor(value: object) -> bool:
-    return isinstance(value, Tensor | LocalShard)
+    return isinstance(value, Tensor | LocalShard | np.ndarray)
 
 
 def _is_whole(value: object) -> bool:

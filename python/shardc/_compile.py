@@ -4,12 +4,15 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from shardc._arrays import replace_arrays
 from shardc._errors import Error
 from shardc._importer.capture import Invocation
 from shardc._importer.model import Plan, import_model
+from shardc._importer.styles import PlacementOrStyle
 from shardc._options import CostModel, compiler_flags
 from shardc._placement import Mesh, PlacementLike
 from shardc._program import Program
+from shardc._progress import showing_progress
 from shardc._runtime.executable import Executable
 from shardc._runtime.launch import Launch
 from shardc._shards import as_example, find_placement
@@ -26,7 +29,8 @@ def compile(
     *,
     kwargs: Mapping[str, Any] | None = None,
     in_placements: Sequence[PlacementLike] | None = None,
-    param_placements: Mapping[str, PlacementLike] | None = None,
+    param_placements: Mapping[str, PlacementOrStyle] | None = None,
+    module_placements: Mapping[str, PlacementLike] | None = None,
     out_placements: Sequence[PlacementLike] | None = None,
     dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
     grad: Sequence[int | str] = (),
@@ -34,6 +38,7 @@ def compile(
     wire_format: str | None = None,
     memory_limit: int | None = None,
     cost_model: CostModel | None = None,
+    strict: bool = False,
     target: str = "cpu",
     devices: Sequence[int] | None = None,
     threads: int | None = None,
@@ -47,13 +52,17 @@ def compile(
     one axis, the list may be left out. Where there is None, or nothing, the compiler chooses.
 
     Args:
-        model: An `nn.Module`, or a function of tensors.
+        model: An `nn.Module`, or a function of tensors. With weights on the meta device, the
+            program can be explained and saved, and runs once it is given some.
         args: Example arguments. Of tensors, only the shapes and dtypes count. Other values are
             fixed at compile time. A DTensor or a `LocalShard` also gives its placement.
         mesh: The ranks.
         kwargs: Example keyword arguments.
         in_placements: A placement for each of `args`, and then for each of `kwargs`.
-        param_placements: Placements by fnmatch pattern on the names of the weights.
+        param_placements: Placements by fnmatch pattern on the names of the weights. It also takes
+            a plan of DTensor's `ParallelStyle`s, or a Hugging Face model's `tp_plan`.
+        module_placements: Placements for what submodules take and give, by keys such as
+            "*.mlp:input" and "*.attn:output.0".
         out_placements: A placement for each tensor in the result.
         dynamic_shapes: As `torch.export.export` takes it, with an upper bound on each `Dim`.
         grad: The argument indices and parameter patterns by which to differentiate the first
@@ -63,6 +72,7 @@ def compile(
         wire_format: "e4m3" or "e5m2", to send floats in 8 bits.
         memory_limit: The most bytes of tensors that a rank may hold, weights included.
         cost_model: What to assume of the links between ranks.
+        strict: Whether a `GatherWarning` is an error.
         target: "cpu" or "cuda". Compiling for GPUs needs none.
         devices: For "cuda", the index of each rank's GPU. By default rank r uses GPU r, and a
             process of a job uses that of its local rank.
@@ -79,7 +89,7 @@ def compile(
     if target not in ("cpu", "cuda"):
         raise Error(f"target={target!r} is not supported")
     launch = Launch(devices, transport, timeout, process_group, threads)
-    flags = compiler_flags(wire_format, memory_limit, cost_model)
+    flags = compiler_flags(wire_format, memory_limit, cost_model, strict)
     _expect("model", model, callable(model), "a module or a function")
     _expect("args", args, isinstance(args, tuple | list), "a tuple")
     _expect("mesh", mesh, isinstance(mesh, Mesh), "a shardc.Mesh")
@@ -89,11 +99,12 @@ def compile(
     for name, named in (
         ("kwargs", kwargs),
         ("param_placements", param_placements),
+        ("module_placements", module_placements),
         ("grad_placements", grad_placements),
     ):
         _expect(name, named, isinstance(named, Mapping | None), "a dict")
 
-    kwargs = kwargs or {}
+    args, kwargs = replace_arrays(args), replace_arrays(kwargs or {})
     placed = itertools.zip_longest(in_placements or (), [*args, *kwargs.values()])
     plan = Plan(
         mesh,
@@ -102,13 +113,15 @@ def compile(
         out_placements or (),
         grad or (),
         grad_placements or {},
+        module_placements or {},
     )
-    imported = import_model(
-        Invocation(model, as_example(args), as_example(kwargs)), plan, dynamic_shapes
-    )
-    executable = Executable(compile_module(imported.text, target, flags))
+    invocation = Invocation(model, as_example(args), as_example(kwargs))
+    with showing_progress("tracing the model") as progress:
+        imported = import_model(invocation, plan, dynamic_shapes)
+        progress.stage = "compiling"
+        executable = Executable(compile_module(imported.text, target, flags))
     program = Program(executable, imported.result_classes, launch)
-    program.update_weights(imported.weights)
+    program.update_weights({name: x for name, x in imported.weights.items() if not x.is_meta})
     return program
 
 

@@ -25,7 +25,7 @@ class CostModel:
 
 
 def compiler_flags(
-    wire_format: str | None, memory_limit: int | None, cost_model: CostModel | None
+    wire_format: str | None, memory_limit: int | None, cost_model: CostModel | None, strict: bool
 ) -> list[str]:
     """Checks the types. The ranges are the compiler's to check."""
     if wire_format not in (None, "e4m3", "e5m2"):
@@ -35,6 +35,8 @@ def compiler_flags(
     model = cost_model or CostModel()
     if not isinstance(model.overlap, bool | None):
         raise Error(f"overlap must be True or False, not {model.overlap!r}")
+    if not isinstance(strict, bool):
+        raise Error(f"strict must be True or False, not {strict!r}")
     values = {
         "wire-format": wire_format,
         "memory-limit": _number("memory_limit", memory_limit),
@@ -42,6 +44,7 @@ def compiler_flags(
         "bandwidth": _bandwidth(model.bandwidth),
         "bucket-bytes": _number("bucket_bytes", model.bucket_bytes),
         "overlap": None if model.overlap is None else str(model.overlap).lower(),
+        "strict": "true" if strict else None,
     }
     return [f"--{name}={value}" for name, value in values.items() if value]
 

@@ -2,14 +2,19 @@
 
 import math
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from shardc._errors import Error
 
+if TYPE_CHECKING:
+    from torch.distributed.tensor import Placement as TorchPlacement
+
 # In the order of `shardrt_combiner`.
 COMBINERS = ("sum", "avg", "max", "min", "prod")
+_MAX_RANKS = 2**16
 
 
 class Mesh:
@@ -24,6 +29,8 @@ class Mesh:
             if type(size) is not int or size < 1:
                 raise Error(f"the size of mesh axis {name!r} must be a positive int, not {size!r}")
         self._axes = tuple(axes.items())
+        if self.size > _MAX_RANKS:
+            raise Error(f"a mesh may have at most {_MAX_RANKS} ranks, but {self} has {self.size}")
 
     @property
     def axes(self) -> Mapping[str, int]:
@@ -74,28 +81,53 @@ class Partial:
 
 AxisPlacement: TypeAlias = Shard | Replicate | Partial
 Placement: TypeAlias = tuple[AxisPlacement, ...]
-PlacementLike: TypeAlias = AxisPlacement | Sequence[AxisPlacement] | None
+# None leaves an axis to something else.
+OpenPlacement: TypeAlias = tuple[AxisPlacement | None, ...]
+_Entry: TypeAlias = "AxisPlacement | TorchPlacement | None"
+PlacementLike: TypeAlias = "_Entry | Sequence[_Entry]"
 
 
-def fit_placement(given: PlacementLike, mesh: Mesh, rank: int, what: str) -> Placement | None:
+def read_entry(entry: Any, what: str) -> AxisPlacement:
+    """Takes what an axis does to a tensor as this package says it, or as DTensor does."""
+    if isinstance(entry, Shard | Replicate | Partial):
+        return entry
+    # Importing DTensor takes long, and whoever has one of its placements has done that.
+    if dtensors := sys.modules.get("torch.distributed.tensor"):
+        # Subclasses cut or combine in other ways.
+        if type(entry) is dtensors.Shard:
+            return Shard(entry.dim)
+        if type(entry) is dtensors.Replicate:
+            return Replicate()
+        if type(entry) is dtensors.Partial:
+            return Partial("prod" if entry.reduce_op == "product" else entry.reduce_op)
+    raise Error(
+        f"the placement of {what} has {entry!r}, which is not a Shard, Replicate or Partial"
+    )
+
+
+def fit_open_placement(given: PlacementLike, mesh: Mesh, rank: int, what: str) -> OpenPlacement:
     """Checks a user's placement of a tensor of `rank`, and counts its dimensions from the start."""
     if given is None:
-        return None
-    entries = given if isinstance(given, list | tuple) else [given]
+        return (None,) * len(mesh.axes)
 
-    def fit(entry: object) -> AxisPlacement:
-        if isinstance(entry, Replicate | Partial):
-            return entry
+    def fit(entry: AxisPlacement) -> AxisPlacement:
         if not isinstance(entry, Shard):
-            raise Error(
-                f"the placement of {what} has {entry!r}, "
-                "which is not a shardc.Shard, Replicate or Partial"
-            )
+            return entry
         if not -rank <= entry.dim < rank:
             raise Error(f"{entry} does not fit {what}, which has {rank} dimension(s)")
         return Shard(entry.dim % rank)
 
-    placement = tuple(fit(entry) for entry in entries)
+    entries = given if isinstance(given, list | tuple) else [given]
+    placement = tuple(None if x is None else fit(read_entry(x, what)) for x in entries)
     if len(placement) != len(mesh.axes):
         raise Error(f"the placement of {what} needs an entry for each axis of {mesh}: {given}")
     return placement
+
+
+def close_placement(placement: OpenPlacement) -> Placement | None:
+    """Replicates along the open axes, unless all are open."""
+    return tuple(entry or Replicate() for entry in placement) if any(placement) else None
+
+
+def fit_placement(given: PlacementLike, mesh: Mesh, rank: int, what: str) -> Placement | None:
+    return close_placement(fit_open_placement(given, mesh, rank, what))

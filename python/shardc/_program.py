@@ -3,21 +3,25 @@
 import copy
 import os
 import re
+import sys
 import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from shardc._aliasing import check_unshared
+from shardc._arrays import from_array
 from shardc._errors import Error
+from shardc._files import replace_file
 from shardc._group import Group
 from shardc._interface import RANDOM_KEY, Interface
 from shardc._placement import AxisPlacement
+from shardc._progress import showing_progress
 from shardc._results import make_assembler
 from shardc._runtime.executable import Collective, Executable
 from shardc._runtime.instance import Instance, Shards
@@ -172,6 +176,27 @@ class Program:
                 arguments += ["--devices", ",".join(map(str, self._instance.gpus))]
             run_tool("shard-run", arguments, folder)
 
+    def explain(
+        self, *, file: TextIO | None = None, html: str | os.PathLike[str] | None = None
+    ) -> None:
+        """Prints why each collective is there and what it costs, and then each rank's memory.
+
+        Nothing runs, so this needs no devices. Dynamic sizes are at their upper bounds.
+
+        Args:
+            file: Where to print, if not to standard output.
+            html: A path at which to write a page instead, with the tiles and a timeline.
+        """
+        with tempfile.TemporaryDirectory(prefix="shardc-") as folder:
+            Path(folder, "program.shard").write_bytes(self._executable.contents)
+            style, entry = "text" if html is None else "html", self._entry.name.decode()
+            arguments = ["program.shard", f"--explain={style}", f"--entry={entry}"]
+            explanation = run_tool("shard-run", arguments, folder)
+        if html is None:
+            (file or sys.stdout).write(explanation.decode(errors="replace"))
+        else:
+            replace_file(Path(html), explanation)
+
     def mlir(self) -> str:
         """The single-device module with its placements, as text that the tools accept."""
         return self._executable.source
@@ -179,10 +204,11 @@ class Program:
     def update_weights(self, state_dict: Mapping[str, Tensor]) -> None:
         """Copies in the given parameters and buffers. If one does not fit, none changes."""
         updates: dict[str, Tensor] = {}
-        for key, tensor in state_dict.items():
+        for key, given in state_dict.items():
             info = self._executable.weights.get(self._interface.aliases.get(key, key))
             if info is None:
                 raise Error(f"the program has no weight named '{key}'")
+            tensor = from_array(given, f"weight '{key}'")
             check_readable(tensor, f"weight '{key}'")
             tensor = as_signless(
                 tensor, info.name in self._interface.unsigned.weights, f"weight '{key}'"
@@ -194,13 +220,14 @@ class Program:
                 )
             if not _are_equal(updates.setdefault(info.name, tensor), tensor):
                 raise Error(f"the names of tied weight '{info.name}' are given different values")
-        with self._turn():
-            for name, tensor in updates.items():
+        with self._turn(), showing_progress("copying weights") as progress:
+            for count, (name, tensor) in enumerate(updates.items(), 1):
+                progress.stage = f"copying weight {count} of {len(updates)}"
                 self._instance.set_weight(name, tensor)
 
     def load_weights(self, path: str | os.PathLike[str]) -> None:
         """Reads all weights from a safetensors file, an index of several, or their folder."""
-        with self._turn():
+        with self._turn(), showing_progress("loading weights"):
             self._instance.load_weights(Path(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -209,7 +236,9 @@ class Program:
         if not path.name or path == _weights_path(path):
             raise Error(f"cannot save to '{path}': choose a name such as model.shard")
         with self._turn():
-            weights = {name: self._instance.get_weight(name) for name in self._executable.weights}
+            weights = {
+                name: self._instance.get_weight(name) for name in self._instance.list_given()
+            }
         try:
             # Both files are complete before either takes the place of an older one.
             with tempfile.TemporaryDirectory(prefix=".shardc-", dir=path.parent) as folder:
@@ -254,8 +283,9 @@ class Program:
 
     def _check_inputs(self, given: Sequence[Tensor]) -> list[Tensor]:
         arguments, inputs = self._interface.arguments, []
-        for index, tensor in enumerate(given):
+        for index, value in enumerate(given):
             what = f"argument '{arguments.tensors[index]}'"
+            tensor = from_array(value, what, is_written=index in self._interface.mutated_inputs)
             check_readable(tensor, what)
             inputs.append(as_signless(tensor, index in self._interface.unsigned.inputs, what))
         return inputs

@@ -19,6 +19,7 @@ from shardc._placement import (
     Replicate,
     Shard,
     fit_placement,
+    read_entry,
 )
 
 
@@ -151,20 +152,7 @@ def _as_local(value: Any, what: str) -> LocalShard:
     local = value.detach().to_local()
     # The result of an asynchronous redistribution may not have arrived yet.
     local = local.wait() if hasattr(local, "wait") else local
-    return LocalShard(local, value.shape, [_from_torch(x, what) for x in value.placements])
-
-
-def _from_torch(placement: Any, what: str) -> AxisPlacement:
-    from torch.distributed import tensor as dtensors
-
-    # Subclasses cut or combine in other ways.
-    if type(placement) is dtensors.Shard:
-        return Shard(placement.dim)
-    if type(placement) is dtensors.Replicate:
-        return Replicate()
-    if type(placement) is dtensors.Partial:
-        return Partial("prod" if placement.reduce_op == "product" else placement.reduce_op)
-    raise Error(f"{what} is placed with {placement!r}, which no program takes; redistribute it")
+    return LocalShard(local, value.shape, [read_entry(x, what) for x in value.placements])
 
 
 def _to_torch(placement: AxisPlacement) -> Any:

@@ -3,23 +3,40 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
-from shardc._errors import Error
+from shardc._errors import Error, GatherWarning
+
+# A wheel has the tools inside the package, and a checkout in its build folder.
+_PACKAGED = Path(__file__).resolve().with_name("_native")
+_DEFAULT_BUILD = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[2] / "build"
 
 
 def find_built(relative_path: str) -> Path:
-    """Finds a file such as "bin/shard-run" in `SHARDC_BUILD_DIR`, or else the checkout's build."""
-    build = os.environ.get("SHARDC_BUILD_DIR") or Path(__file__).resolve().parents[2] / "build"
+    """Finds a file such as "bin/shard-run" in `SHARDC_BUILD_DIR`, or else in the default build."""
+    build = os.environ.get("SHARDC_BUILD_DIR") or _DEFAULT_BUILD
     path = Path(build, relative_path).absolute()
     if not path.is_file():
         raise Error(
             f"{path} is missing: build shardc, or set SHARDC_BUILD_DIR to where it is built"
         )
     return path
+
+
+def become_tool() -> NoReturn:
+    """Replaces a script that is named after a tool by that tool."""
+    try:
+        tool = find_built(f"bin/{Path(sys.argv[0]).name}")
+    except Error as error:
+        sys.exit(f"error: {error}")
+    # Python ignores this signal, and a tool would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execv(tool, [str(tool), *sys.argv[1:]])
 
 
 def compile_module(text: str, target: str = "cpu", flags: Sequence[str] = ()) -> bytes:
@@ -34,8 +51,8 @@ def compile_module(text: str, target: str = "cpu", flags: Sequence[str] = ()) ->
         return Path(folder, "model.shard").read_bytes()
 
 
-def run_tool(name: str, arguments: Sequence[str], folder: str) -> None:
-    """Raises the tool's diagnostics if it fails, and otherwise warns of them."""
+def run_tool(name: str, arguments: Sequence[str], folder: str) -> bytes:
+    """Returns the tool's output. Raises its diagnostics if it fails, or else warns of them."""
     tool = find_built(f"bin/{name}")
     try:
         child = subprocess.run(
@@ -54,4 +71,6 @@ def run_tool(name: str, arguments: Sequence[str], folder: str) -> None:
     if child.returncode != 0:
         raise Error(diagnostics or f"{name} failed with status {child.returncode}")
     if diagnostics:
-        warnings.warn(diagnostics, stacklevel=4)
+        category = GatherWarning if " is gathered whole along " in diagnostics else UserWarning
+        warnings.warn(diagnostics, category, stacklevel=4)
+    return child.stdout

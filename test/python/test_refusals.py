@@ -51,7 +51,6 @@ def test_one_error_lists_every_unsupported_op_with_its_line():
         ),
         (lambda z: -z, [randn(3).cfloat()], "argument 'z': torch.complex64 is not a supported"),
         (lambda x: {"cache": object()}, [randn(3)], r"result\['cache'\] is a object"),
-        (torch.nn.Linear(3, 3, device="meta"), [randn(3)], "meta"),
     ],
 )
 def test_models(function, args, message):

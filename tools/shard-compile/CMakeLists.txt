@@ -1,1 +1,2 @@
-shardc_executable(shard-compile shard-compile.cpp LINK ShardcCompiler)
+shardc_executable(shard-compile shard-compile.cpp
+  LINK ShardcCompiler ShardcToolFiles)

@@ -1,40 +1,40 @@
 //===- shard-compile.cpp - Compiles a model to a .shard file --------------===//
 
 #include "shardc/Codegen/Compiler.h"
+#include "shardc/Support/ProgressLine.h"
+#include "shardc/Support/ToolFiles.h"
 
 #include "llvm/Support/CommandLine.h"
-#include "llvm/Support/Error.h"
-#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/InitLLVM.h"
-#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
 
 using namespace llvm;
 using shardc::codegen::CompileOptions;
 
-static int fail(const Twine &message) {
-  errs() << "error: " << message << '\n';
-  return EXIT_FAILURE;
+/// A .shard file is its own, which loses nothing since it keeps its source.
+static std::string getDefaultOutput(StringRef input,
+                                    CompileOptions::Output output) {
+  if (input == "-" || output != CompileOptions::Output::Program)
+    return "-";
+  SmallString<128> path(input);
+  sys::path::replace_extension(path, "shard");
+  return std::string(path);
 }
 
-/// Renames a finished temporary file, so that no part of one is left behind.
-static std::error_code writeFile(StringRef path, StringRef contents) {
-  bool isSpecial = sys::fs::exists(path) && !sys::fs::is_regular_file(path);
-  if (path != "-" && !isSpecial)
-    return errorToErrorCode(writeToOutput(path, [&](raw_ostream &stream) {
-      stream << contents;
-      return Error::success();
-    }));
-
-  // A pipe or a device must not be replaced.
-  std::error_code error;
-  raw_fd_ostream stream(path, error);
-  if (error)
-    return error;
-  stream << contents;
-  stream.flush();
-  error = stream.error();
-  stream.clear_error();
-  return error;
+static std::optional<std::string> compileWithProgress(MemoryBufferRef input,
+                                                      CompileOptions options) {
+  std::string messages;
+  raw_string_ostream stream(messages);
+  std::optional<std::string> compiled;
+  {
+    shardc::ProgressLine progress("compiling");
+    options.onStage = [&](StringRef stage) {
+      progress.setStage(("compiling: " + stage).str());
+    };
+    compiled = shardc::codegen::compile(input, options, stream);
+  }
+  errs() << messages;
+  return compiled;
 }
 
 int main(int argc, char **argv) {
@@ -46,9 +46,11 @@ int main(int argc, char **argv) {
   cl::opt<std::string> inputPath(cl::Positional, cl::Required,
                                  cl::cat(category),
                                  cl::desc("<model.mlir, old.shard or ->"));
-  cl::opt<std::string> outputPath("o", cl::Required, cl::cat(category),
-                                  cl::desc("The file to write, or -"),
-                                  cl::value_desc("file"));
+  cl::opt<std::string> outputPath(
+      "o", cl::cat(category),
+      cl::desc("The file to write, or -. The default is the input's name with "
+               ".shard"),
+      cl::value_desc("file"));
   cl::opt<std::string> target(
       "target", cl::cat(category),
       cl::desc("cpu or cuda. The default is that of a .shard file, or cpu"),
@@ -86,31 +88,34 @@ int main(int argc, char **argv) {
                    "The size up to which collectives are merged (32 MiB)");
   auto overlap = moduleOption("overlap", "true|false",
                               "Whether collectives run behind compute (true)");
+  cl::opt<cl::boolOrDefault> strict(
+      "strict", cl::cat(category),
+      cl::desc("Make it an error if a split tensor is gathered unasked"));
   cl::HideUnrelatedOptions(category);
   cl::ParseCommandLineOptions(
       argc, argv, "Compiles a model into the program that every rank runs\n");
 
-  // The linker resets all command-line options when it runs.
-  std::string destination = std::move(outputPath.getValue());
-
-  auto input = MemoryBuffer::getFileOrSTDIN(inputPath);
-  if (!input)
-    return fail("cannot read '" + inputPath +
-                "': " + input.getError().message());
-  CompileOptions options{
-      std::nullopt,
-      cpu,
-      output,
-      trace,
-      {wireFormat, memoryLimit, latency, bandwidth, bucketBytes, overlap}};
+  CompileOptions options{.cpu = cpu,
+                         .output = output,
+                         .trace = trace,
+                         .module = {wireFormat, memoryLimit, latency, bandwidth,
+                                    bucketBytes, overlap,
+                                    strict == cl::BOU_UNSET  ? ""
+                                    : strict == cl::BOU_TRUE ? "true"
+                                                             : "false"}};
   if (target.getNumOccurrences())
     options.target = target;
-  std::optional<std::string> compiled =
-      shardc::codegen::compile(**input, options, errs());
+  // The linker resets all command-line options when it runs.
+  std::string destination = outputPath.empty()
+                                ? getDefaultOutput(inputPath, output)
+                                : outputPath.getValue();
+
+  ExitOnError exitOnError("error: ");
+  std::unique_ptr<MemoryBuffer> input =
+      exitOnError(shardc::readInput(inputPath));
+  std::optional<std::string> compiled = compileWithProgress(*input, options);
   if (!compiled)
     return EXIT_FAILURE;
-
-  if (std::error_code error = writeFile(destination, *compiled))
-    return fail("cannot write '" + destination + "': " + error.message());
+  exitOnError(shardc::writeOutput(destination, *compiled));
   return EXIT_SUCCESS;
 }

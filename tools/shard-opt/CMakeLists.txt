@@ -1,2 +1,3 @@
 shardc_executable(shard-opt shard-opt.cpp
-  LINK ShardcCodegenPasses ShardcRegistration ShardcSPMDTransforms)
+  LINK ShardcCodegenPasses ShardcRegistration ShardcSPMDTransforms
+       ShardcToolFiles)

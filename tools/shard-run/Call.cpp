@@ -4,6 +4,7 @@
 
 #include "Error.h"
 #include "TensorType.h"
+#include "shardc/Support/ProgressLine.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -14,7 +15,11 @@ using namespace shardc::runtime;
 std::span<std::byte> TensorList::add(shardrt_dtype dtype,
                                      std::vector<int64_t> shape) {
   size_t bytes = countBytes(dtype, shape);
-  buffers.push_back(std::make_unique_for_overwrite<std::byte[]>(bytes));
+  buffers.emplace_back(new (std::nothrow) std::byte[bytes]);
+  if (!buffers.back())
+    fail(SHARDRT_ERROR_OUT_OF_MEMORY, "a tensor of ",
+         formatType(getName(dtype), shape), " needs ", bytes,
+         " bytes of memory, which is more than there is");
   shapes.push_back(std::move(shape));
   tensors.push_back({dtype, uint32_t(shapes.back().size()),
                      shapes.back().data(), buffers.back().get()});
@@ -101,11 +106,14 @@ shardrt::Collectives Call::listCollectives() const {
 }
 
 std::vector<NamedTensor> Call::run() {
+  shardc::ProgressLine progress("starting the ranks");
   outputs = allocateOutputs(program, *entry, call);
   call.num_outputs = outputs.tensors.size();
   call.outputs = outputs.tensors.data();
   shardrt::Instance instance = createInstance(program, options);
+  progress.setStage("loading weights");
   loadWeights(instance, *shardrt_program_get_info(program.get()), options);
+  progress.setStage("running");
   shardrt::check(shardrt_instance_run(instance.get(), &call));
 
   std::vector<NamedTensor> named;

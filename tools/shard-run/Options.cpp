@@ -25,7 +25,9 @@ library.
   --devices LIST       the GPU of each rank, as in 2,3; default: 0,1,...
   --threads COUNT      those of each rank on CPUs; default: its share of cores
   --timeout SECONDS    how long to wait for a GPU or a process; default: 600
-  --print-collectives  list what the call sends; without --outputs, run nothing
+  --explain[=html]     print why each collective is there, what it costs, and
+                       each rank's memory; without --outputs, run nothing
+  --print-collectives  list what a call on the inputs sends, a line for each
   --check              compare with one rank, and name the first op that differs
   -h, --help           print this
 )";
@@ -115,6 +117,12 @@ Options parseOptions(std::span<char *const> arguments) {
     }
     if (argument == "--print-collectives") {
       options.printCollectives = true;
+    } else if (argument == "--explain" || argument == "--explain=text") {
+      options.explain = explain::Style::Text;
+    } else if (argument == "--explain=html") {
+      options.explain = explain::Style::Html;
+    } else if (argument.starts_with("--explain=")) {
+      throw std::invalid_argument("--explain takes text or html");
     } else if (argument == "--check") {
       options.check = true;
     } else if (argument.starts_with('-')) {
@@ -129,7 +137,8 @@ Options parseOptions(std::span<char *const> arguments) {
   }
   if (options.program.empty())
     throw std::invalid_argument("no program is given");
-  if (!options.outputs && !options.printCollectives && !options.check)
+  if (!options.outputs && !options.printCollectives && !options.explain &&
+      !options.check)
     throw std::invalid_argument("--outputs is missing");
   return options;
 }

@@ -3,6 +3,8 @@
 #ifndef SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
 #define SHARDC_TOOLS_SHARD_RUN_OPTIONS_H
 
+#include "shardc/Explain/Explain.h"
+
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -19,6 +21,7 @@ struct Options {
   /// 0 leaves it to the runtime.
   int32_t threads = 0;
   std::chrono::seconds timeout = std::chrono::minutes(10);
+  std::optional<explain::Style> explain;
   bool printCollectives = false;
   bool check = false;
   bool help = false;

@@ -2,6 +2,7 @@
 
 #include "Call.h"
 #include "Check.h"
+#include "Program.h"
 #include "Safetensors.h"
 
 #include <cinttypes>
@@ -23,6 +24,17 @@ static void printCollectives(const shardrt::Collectives &list) {
 }
 
 static void run(const Options &options) {
+  if (options.explain) {
+    std::string text = shardc::explain::explain(
+        *Program::load(options.program),
+        options.entry ? options.entry->c_str() : nullptr, *options.explain);
+    if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() ||
+        std::fflush(stdout) != 0)
+      failSystem("cannot write the explanation");
+    if (!options.outputs && !options.printCollectives && !options.check)
+      return;
+  }
+
   Call call(options.program, options);
   if (options.printCollectives)
     printCollectives(call.listCollectives());

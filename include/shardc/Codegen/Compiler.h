@@ -8,6 +8,7 @@
 #include "llvm/Support/MemoryBufferRef.h"
 #include "llvm/Support/raw_ostream.h"
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -23,7 +24,7 @@ struct CompileOptions {
   };
 
   /// By default that of a .shard file that is compiled again, or else "cpu".
-  std::optional<std::string> target;
+  std::optional<std::string> target = std::nullopt;
   /// LLVM's name for an x86-64 or AArch64 processor. Empty for the host,
   /// and for the target "cuda".
   std::string cpu;
@@ -31,6 +32,8 @@ struct CompileOptions {
   spmd::Trace trace = spmd::Trace::None;
   /// These override the module's own.
   spmd::ConfigurePassOptions module;
+  /// Hears the name of each pass or other stage as it begins.
+  std::function<void(llvm::StringRef)> onStage = [](llvm::StringRef) {};
 };
 
 /// Compiles a single-device module, or the one that a .shard file was compiled

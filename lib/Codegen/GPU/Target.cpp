@@ -11,6 +11,7 @@
 #include "llvm/IR/Module.h"
 #include "llvm/Linker/Linker.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/NVPTXAddrSpace.h"
 #include "llvm/Support/TargetSelect.h"
@@ -77,18 +78,35 @@ static void askForExactRoots(llvm::Module &module) {
   }
 }
 
+/// An installed compiler may have left the build's toolkit behind.
+static std::optional<std::string> findLibdevice() {
+  SmallVector<std::string> paths{kLibdevicePath.str()};
+  for (const char *toolkit :
+       {static_cast<const char *>(std::getenv("CUDA_HOME")), "/usr/local/cuda"})
+    if (toolkit)
+      paths.push_back(toolkit + std::string("/nvvm/libdevice/libdevice.10.bc"));
+  for (const std::string &path : paths)
+    if (llvm::sys::fs::exists(path))
+      return path;
+  return std::nullopt;
+}
+
 static llvm::Error linkLibdevice(llvm::Module &module) {
-  auto file = llvm::MemoryBuffer::getFile(kLibdevicePath);
+  std::optional<std::string> path = findLibdevice();
+  if (!path)
+    return llvm::createStringError(
+        "the target 'cuda' needs libdevice; set CUDA_HOME to a CUDA toolkit");
+  auto file = llvm::MemoryBuffer::getFile(*path);
   if (!file)
-    return llvm::createFileError(kLibdevicePath, file.getError());
+    return llvm::createFileError(*path, file.getError());
   auto libdevice = llvm::getLazyBitcodeModule(**file, module.getContext());
   if (!libdevice)
-    return llvm::createFileError(kLibdevicePath, libdevice.takeError());
+    return llvm::createFileError(*path, libdevice.takeError());
   (*libdevice)->setTargetTriple(module.getTargetTriple());
   (*libdevice)->setDataLayout(module.getDataLayout());
   if (llvm::Linker::linkModules(module, std::move(*libdevice),
                                 llvm::Linker::LinkOnlyNeeded))
-    return llvm::createStringError("cannot link " + kLibdevicePath);
+    return llvm::createStringError("cannot link " + *path);
 
   askForExactRoots(module);
   for (llvm::Function &function : module)

@@ -16,6 +16,7 @@ shardc_tablegen(Dialect/NN/Transforms/Passes.td
 
 shardc_library(ShardcNNDialect
   IR/AttentionOps.cpp
+  IR/DimsSyntax.cpp
   IR/Elementwise.cpp
   IR/ExpSum.cpp
   IR/FactorizationOps.cpp

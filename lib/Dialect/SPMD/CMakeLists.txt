@@ -33,9 +33,11 @@ shardc_library(ShardcSPMDDialect
 
 shardc_library(ShardcSPMDTransforms
   Transforms/BucketCollectives.cpp
+  Transforms/CheckGathers.cpp
   Transforms/Compress.cpp
   Transforms/Configure.cpp
   Transforms/CostModel.cpp
+  Transforms/Gradients.cpp
   Transforms/Halos.cpp
   Transforms/InsertReshards.cpp
   Transforms/KeepSplits.cpp
@@ -43,14 +45,15 @@ shardc_library(ShardcSPMDTransforms
   Transforms/LocalMoves.cpp
   Transforms/MergeReshards.cpp
   Transforms/OpSplit.cpp
-  Transforms/PerRankGradients.cpp
   Transforms/Pipeline.cpp
   Transforms/Propagate.cpp
   Transforms/Propagation/ChooseCuts.cpp
+  Transforms/Propagation/Constraint.cpp
   Transforms/Propagation/FunctionPlan.cpp
   Transforms/Propagation/SettleByCost.cpp
   Transforms/Propagation/SpreadAxes.cpp
   Transforms/ReshardPlanner.cpp
   Transforms/ReshardToCollectives.cpp
+  Transforms/TimeModel.cpp
   Transforms/Trace.cpp
   LINK ShardcNNTransforms ShardcSPMDDialect)

@@ -142,7 +142,8 @@ static constexpr Feature kFeatures[] = {
 std::string_view getHostArchitecture() { return kArchitecture; }
 
 void checkHostFeatures(const format::Program &program) {
-  constexpr std::string_view kAdvice = "; compile it again for this machine";
+  constexpr std::string_view kAdvice =
+      "; compile it again for this machine, with shard-compile";
   if (convert(program.architecture()) != kArchitecture)
     fail(SHARDRT_ERROR_UNSUPPORTED, "the program is for ",
          convert(program.architecture()), ", but this processor is ",

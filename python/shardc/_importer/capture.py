@@ -49,6 +49,13 @@ class Invocation:
         owner = getattr(self.model, "__self__", self.model)
         return owner if isinstance(owner, nn.Module) else None
 
+    def choose_device(self, example: Tensor) -> torch.device | str:
+        """Where an argument must seem to be, to go with the weights."""
+        parameters = self.module.parameters() if self.module is not None else ()
+        if any(parameter.is_meta for parameter in parameters):
+            return "meta"
+        return "cpu" if example.is_meta else example.device
+
 
 @dataclass(frozen=True)
 class Capture:
@@ -83,7 +90,7 @@ def _capture(
     sources = invocation.grad_sources
     # New tensors, because export would take notice of the examples' strides and aliasing.
     inputs = tuple(
-        torch.empty(shape, dtype=example.dtype, device="cpu" if example.is_meta else example.device)
+        torch.empty(shape, dtype=example.dtype, device=invocation.choose_device(example))
         for shape, example in zip(shapes, invocation.inputs, strict=True)
     )
     for source in sources:

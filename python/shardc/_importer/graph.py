@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from shardc._errors import Error, Unsupported
 from shardc._importer.call import Call
+from shardc._importer.constraints import apply_constraint
 from shardc._importer.ops import CONVERTERS
 from shardc._importer.registry import Converter
 from shardc._importer.scalar_indices import is_scalar_index
@@ -92,7 +93,7 @@ class _GraphConverter:
         call = Call(self._builder, self._types_of(fake))
         converted = self._converters[node.target](call, args, kwargs)
         if isinstance(converted, Value):
-            self.values[node] = _finish(converted, call.result)
+            self.values[node] = apply_constraint(node, _finish(converted, call.result))
         else:
             self.values[node] = [
                 _finish(*pair) for pair in zip(converted, call.results, strict=True)

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -11,12 +11,15 @@ from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 
 from shardc._arguments import paths_and_values
 from shardc._errors import Error, Unsupported
+from shardc._importer.boundaries import find_boundaries, hooked
 from shardc._importer.capture import WEIGHT_PREFIX, Capture, Invocation, capture
+from shardc._importer.constraints import recording_constraints
 from shardc._importer.dynamic_shapes import find_dynamic_dims, shape_to_trace
 from shardc._importer.gradient_request import GradKey, Source, find_sources
 from shardc._importer.graph import convert_graph
 from shardc._importer.small_sizes import admit_small_sizes
 from shardc._importer.source_lines import current_line
+from shardc._importer.styles import ExpandedPlan, PlacementOrStyle
 from shardc._importer.symbols import Symbols
 from shardc._importer.weights import Weight, find_weights, place_weights
 from shardc._interface import RANDOM_KEY, Interface, UnsignedTensors
@@ -38,10 +41,11 @@ class Plan:
 
     mesh: Mesh
     arguments: Sequence[PlacementLike]
-    parameters: Mapping[str, PlacementLike]
+    parameters: Mapping[str, PlacementOrStyle]
     results: Sequence[PlacementLike]
     grad: Sequence[GradKey]
     gradients: Mapping[GradKey, PlacementLike]
+    modules: Mapping[str, PlacementLike] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -55,15 +59,18 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
     # Mistakes in the options are found first, since tracing takes seconds.
     input_placements = _place_inputs(invocation, plan)
     weights = find_weights(invocation.module)
-    place_weights(weights, plan.parameters, plan.mesh)
+    expanded = ExpandedPlan(plan.parameters, invocation.module, plan.mesh)
+    place_weights(weights, expanded.weights, plan.mesh)
+    boundaries = [*find_boundaries(invocation.module, plan.modules), *expanded.boundaries]
     sources = find_sources(plan.grad, plan.gradients, invocation.named, weights, plan.mesh)
     invocation.grad_sources = sources
     dynamic_dims = find_dynamic_dims(invocation, dynamic_shapes)
 
     shapes = list(map(shape_to_trace, invocation.inputs, dynamic_dims))
-    captured = capture(invocation, shapes, dynamic_dims)
-    symbols = Symbols(captured.program, invocation.arguments.tensors, dynamic_dims)
-    admit_small_sizes(invocation, dynamic_dims, captured, symbols)
+    with recording_constraints(plan.mesh), hooked(boundaries):
+        captured = capture(invocation, shapes, dynamic_dims)
+        symbols = Symbols(captured.program, invocation.arguments.tensors, dynamic_dims)
+        admit_small_sizes(invocation, dynamic_dims, captured, symbols)
 
     entry = _EntryPoint(captured, symbols, sources)
     for input in zip(

@@ -1,13 +1,20 @@
 """A model's parameters and buffers, and the placements that patterns give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from torch import Tensor, nn
 
 from shardc._errors import Error
-from shardc._placement import Mesh, Placement, PlacementLike, fit_placement
+from shardc._placement import (
+    AxisPlacement,
+    Mesh,
+    Placement,
+    PlacementLike,
+    close_placement,
+    fit_open_placement,
+)
 
 
 @dataclass(eq=False)
@@ -39,20 +46,23 @@ def find_weights(module: nn.Module | None) -> list[Weight]:
 
 
 def place_weights(
-    weights: Sequence[Weight], patterns: Mapping[str, PlacementLike], mesh: Mesh
+    weights: Sequence[Weight], patterns: Iterable[tuple[str, PlacementLike]], mesh: Mesh
 ) -> None:
-    placed_by: dict[Weight, str] = {}
-    for pattern, given in patterns.items():
+    """Patterns that leave each other's axes open may place one weight together."""
+    # For each weight and axis, what it does and the pattern that says so.
+    chosen: dict[Weight, dict[int, tuple[AxisPlacement, str]]] = {}
+    for pattern, given in patterns:
         for weight in match_weights(pattern, weights):
-            placement = fit_placement(given, mesh, weight.tensor.ndim, f"{weight} ('{pattern}')")
-            if placement is None:
-                continue
-            if weight.placement not in (None, placement):
-                raise Error(
-                    f"patterns '{placed_by[weight]}' and '{pattern}' disagree about {weight}"
-                    + "".join(f", which is also '{alias}'" for alias in weight.names[1:])
-                )
-            weight.placement, placed_by[weight] = placement, pattern
+            what, axes = f"{weight} ('{pattern}')", chosen.setdefault(weight, {})
+            for axis, entry in enumerate(fit_open_placement(given, mesh, weight.tensor.ndim, what)):
+                if entry and axes.setdefault(axis, (entry, pattern))[0] != entry:
+                    raise Error(
+                        f"patterns '{axes[axis][1]}' and '{pattern}' disagree about {weight}"
+                        + "".join(f", which is also '{alias}'" for alias in weight.names[1:])
+                    )
+    for weight, axes in chosen.items():
+        entries = (axes[axis][0] if axis in axes else None for axis in range(len(mesh.axes)))
+        weight.placement = close_placement(tuple(entries))
 
 
 def match_weights(pattern: str, weights: Sequence[Weight]) -> list[Weight]:

@@ -8,6 +8,7 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from shardc._errors import Error
+from shardc._importer.styles import ExpandedPlan, PlacementOrStyle
 from shardc._importer.weights import find_weights, place_weights
 from shardc._language.decode import Decode
 from shardc._language.entry_point import Blueprint
@@ -19,8 +20,9 @@ from shardc._language.source import find_model, read_config, read_eos_token_ids
 from shardc._language.trace import trace
 from shardc._mlir.module import module_text
 from shardc._options import CostModel, compiler_flags
-from shardc._placement import Mesh, PlacementLike
+from shardc._placement import Mesh
 from shardc._program import Program
+from shardc._progress import showing_progress
 from shardc._runtime.executable import Executable
 from shardc._runtime.launch import Launch
 from shardc._toolchain import compile_module
@@ -40,10 +42,11 @@ def compile_language_model(
     max_prompt: int | None = None,
     dtype: torch.dtype | None = None,
     logits: bool = False,
-    param_placements: Mapping[str, PlacementLike] | None = None,
+    param_placements: Mapping[str, PlacementOrStyle] | None = None,
     wire_format: str | None = None,
     memory_limit: int | None = None,
     cost_model: CostModel | None = None,
+    strict: bool = False,
     target: str = "cpu",
     devices: Sequence[int] | None = None,
     threads: int | None = None,
@@ -63,7 +66,8 @@ def compile_language_model(
         dtype: That of the weights and the cache. By default a model's own, and otherwise float32 on
             CPUs and the checkpoint's on GPUs.
         logits: Whether calls also return the logits of the next token.
-        param_placements: Placements by fnmatch pattern, in the place of the default plan.
+        param_placements: Placements or styles by pattern, in the place of the default plan. Of a
+            style, only what it does to the weights counts.
 
     The other options are those of `shardc.compile`.
 
@@ -77,7 +81,7 @@ def compile_language_model(
     if target not in ("cpu", "cuda"):
         raise Error(f"target={target!r} is not supported")
     launch = Launch(devices, transport, timeout, process_group, threads)
-    flags = compiler_flags(wire_format, memory_limit, cost_model)
+    flags = compiler_flags(wire_format, memory_limit, cost_model, strict)
     config = read_config(model)
     limit = config.max_position_embeddings
     max_batch = _check_bound("max_batch", max_batch, 2**16)
@@ -86,22 +90,24 @@ def compile_language_model(
     eos_token_ids = read_eos_token_ids(model, config)
     metadata = Metadata(config.vocab_size, max_batch, max_length, max_prompt, eos_token_ids)
 
-    traced = find_model(model, config, dtype, target)
-    stored = traced.state_dict()
-    weights = [weight for weight in find_weights(traced) if weight.name in stored]
-    plan = plan_parameters(traced, mesh) if param_placements is None else param_placements
-    place_weights(weights, plan, mesh)
-    blueprint = Blueprint(
-        *trace(traced, max_tokens=max_batch * max_prompt + mesh.size),
-        {name: weight for weight in weights for name in weight.names},
-        f"{traced.base_model_prefix}.",
-        metadata,
-        mesh,
-        returns_logits=bool(logits),
-    )
-    functions = [Prefill(blueprint).build(), Decode(blueprint).build()]
-    text = module_text(functions, mesh, blueprint.ranges, metadata.to_json())
-    executable = Executable(compile_module(text, target, flags))
+    with showing_progress("tracing the model") as progress:
+        traced = find_model(model, config, dtype, target)
+        stored = traced.state_dict()
+        weights = [weight for weight in find_weights(traced) if weight.name in stored]
+        plan = plan_parameters(traced, mesh) if param_placements is None else param_placements
+        place_weights(weights, ExpandedPlan(plan, traced, mesh).weights, mesh)
+        blueprint = Blueprint(
+            *trace(traced, max_tokens=max_batch * max_prompt + mesh.size),
+            {name: weight for weight in weights for name in weight.names},
+            f"{traced.base_model_prefix}.",
+            metadata,
+            mesh,
+            returns_logits=bool(logits),
+        )
+        functions = [Prefill(blueprint).build(), Decode(blueprint).build()]
+        text = module_text(functions, mesh, blueprint.ranges, metadata.to_json())
+        progress.stage = "compiling"
+        executable = Executable(compile_module(text, target, flags))
 
     program = Program(executable, {}, launch, "decode")
     if traced is model:

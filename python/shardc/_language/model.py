@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 from shardc._errors import Error
+from shardc._files import replace_file
 from shardc._language.checkpoints import find_checkpoint
 from shardc._language.metadata import Metadata
 from shardc._program import Program
@@ -59,14 +59,7 @@ class LanguageModel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program alone. Whoever loads it takes the weights from the checkpoint."""
-        path = Path(path)
-        try:
-            with tempfile.TemporaryDirectory(prefix=".shardc-", dir=path.parent) as folder:
-                staged = Path(folder, "program")
-                staged.write_bytes(self._decode._executable.contents)
-                staged.replace(path)
-        except OSError as error:
-            raise Error(f"cannot save to '{path}': {error}") from error
+        replace_file(Path(path), self._decode._executable.contents)
 
     def prefill(
         self,

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import sympy
 
-from shardc._mlir import nn
+from shardc._mlir import nn, spmd
 from shardc._mlir.builder import Value
 from shardc._mlir.syntax import Location, comma_separated, quote
-from shardc._placement import AxisPlacement, Mesh, Partial, Placement, Shard
+from shardc._placement import Mesh, Placement
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,7 @@ class Port:
             attributes.append("spmd.carried")
         for key, given in (("placement", self.placement), ("grad_placement", self.grad_placement)):
             if given is not None:
-                entries = comma_separated(map(_axis_placement_text, given))
-                attributes.append(f"spmd.{key} = #spmd.placement<{entries}>")
+                attributes.append(f"spmd.{key} = {spmd.placement_text(given)}")
         return f"{self.value.type}" + (f" {{{comma_separated(attributes)}}}" if attributes else "")
 
 
@@ -77,9 +76,3 @@ def module_text(
     attributes.append(f"nn.metadata = {quote(metadata)}")
     body = "".join(f"  {line}\n" for function in functions for line in function.lines())
     return f"module attributes {{{comma_separated(attributes)}}} {{\n{body}}}\n"
-
-
-def _axis_placement_text(entry: AxisPlacement) -> str:
-    if isinstance(entry, Shard):
-        return f"shard({entry.dim})"
-    return f"partial({entry.op})" if isinstance(entry, Partial) else "replicate"

@@ -22,13 +22,20 @@ from shardc._toolchain import find_built
 
 API_VERSION = 1
 
-ERROR_ABORTED = 7
 ROLE_STATE = 3
 SHARD, PARTIAL = 1, 2
 
 
 class Aborted(Error):
     """A rank could not finish its schedule."""
+
+
+class OutOfMemory(Error):
+    """This machine cannot hold the ranks."""
+
+
+# By `shardrt_error_code`.
+_ERROR_CLASSES = {4: OutOfMemory, 7: Aborted}
 
 
 def _list_of(name: str, element: type[Structure]) -> list[tuple[str, Any]]:
@@ -260,9 +267,9 @@ def library() -> ctypes.CDLL:
     def raise_error(error: Any, function: object, arguments: object) -> Any:
         if error:
             message = text(loaded.shardrt_error_get_message(error))
-            is_aborted = loaded.shardrt_error_get_code(error) == ERROR_ABORTED
+            code = loaded.shardrt_error_get_code(error)
             loaded.shardrt_error_destroy(error)
-            raise Aborted(message) if is_aborted else Error(message)
+            raise _ERROR_CLASSES.get(code, Error)(message)
 
     for name, (result, *parameters) in _PROTOTYPES.items():
         function = getattr(loaded, f"shardrt_{name}")

@@ -36,8 +36,9 @@ class Shards:
 class Instance:
     """Takes tensors that have passed `check_readable`.
 
-    Ranks on GPUs start with the first call, so that any machine can compile, inspect and save their
-    program. Until then the weights wait on the host. A job starts at once.
+    Ranks on GPUs, and those that are too large for this machine, start with the first call, so that
+    any machine can compile, explain and save their program. Until then the weights wait on the
+    host. A job starts at once.
     """
 
     def __init__(self, executable: Executable, launch: Launch | None = None) -> None:
@@ -50,8 +51,12 @@ class Instance:
         self._waiting: dict[str, Tensor] = {}
         self._stranded: list[Tensor] = []
         self._results = ResultMemory()
-        if self.is_job or not self.gpus:
+        self._given = set(executable.state)
+        if self.is_job:
             self.start()
+        elif not self.gpus:
+            with contextlib.suppress(capi.OutOfMemory):
+                self.start()
 
     def check_process(self) -> None:
         if self._handle and os.getpid() != self._process:
@@ -113,18 +118,24 @@ class Instance:
             self._waiting = {
                 name: x for name, x in self._waiting.items() if name in self._executable.state
             }
+        self._given.update(self._executable.weights)
+
+    def list_given(self) -> list[str]:
+        """The weights that have values."""
+        return [name for name in self._executable.weights if name in self._given]
 
     def set_weight(self, name: str, tensor: Tensor) -> None:
         if self._handle:
             self._give_weight(self._handle, name, tensor)
         else:
             self._waiting[name] = dense(tensor.detach().to(CPU, copy=True), CPU)
+        self._given.add(name)
 
     def get_weight(self, name: str) -> Tensor:
         info = self._executable.weights[name]
         if name in self._waiting:
             return self._waiting[name].clone()
-        if not self._handle and not self._waiting_file:
+        if not self._handle and not self._waiting_file and name in self._executable.state:
             return torch.zeros(info.max_shape, dtype=info.dtype, device=CPU)
         tensor = torch.empty(info.max_shape, dtype=info.dtype, device=CPU)
         self._library.shardrt_instance_get_weight(self.start(), name.encode(), describe([tensor]))

@@ -31,7 +31,7 @@ func.func @maxima_indices_doubles_and_scalars_stay_exact(
 }
 
 // CHECK-LABEL: @summaries_stay_exact
-// CHECK: spmd.all_gather {{.*}})> because "nn.softmax needs summaries
+// CHECK: spmd.all_gather {{.*}})> because "nn.softmax takes [8, 4096<x:2>] and needs summaries
 func.func @summaries_stay_exact(%x: tensor<8x4096xf32> {spmd.placement = #columns}) -> tensor<8x4096xf32> {
   %y = nn.softmax %x dim = 1 : tensor<8x4096xf32>
   return %y : tensor<8x4096xf32>

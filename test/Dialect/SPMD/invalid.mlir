@@ -5,7 +5,7 @@ module attributes {spmd.mesh = #spmd.mesh<x = 0>} {}
 
 // -----
 
-// expected-error @+1 {{at most 1048576 ranks}}
+// expected-error @+1 {{at most 65536 ranks}}
 module attributes {spmd.mesh = #spmd.mesh<x = 2048, y = 2048>} {}
 
 // -----
@@ -305,6 +305,15 @@ module attributes {spmd.mesh = #spmd.mesh<x = 2>} {
   // expected-error @+1 {{has the layout [4], but a placement that means [4<x:2>]}}
   func.func @contradiction(%x: tensor<4xf32> {spmd.layout = #spmd.layout<[4]>,
                                               spmd.placement = #spmd.placement<shard(0)>}) {
+    return
+  }
+}
+
+// -----
+
+module attributes {spmd.mesh = #spmd.mesh<x = 2>} {
+  // expected-error @+1 {{has a '?', which only spmd.constrain takes}}
+  func.func @open_argument(%x: tensor<4xf32> {spmd.placement = #spmd.placement<?>}) {
     return
   }
 }

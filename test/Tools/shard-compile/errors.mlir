@@ -19,7 +19,7 @@
 
 // RUN: shard-compile good.mlir -o good.shard && head -c 100 good.shard > short.shard
 // RUN: not shard-compile short.shard -o out.shard 2>&1 | FileCheck %s --check-prefix=SHORT
-// SHORT: error: short.shard: the file should have {{[0-9]+}} bytes after its header, but has 68
+// SHORT: error: short.shard: the file is damaged, and its checksum cannot match: it should have {{[0-9]+}} bytes after its header, but has 68
 
 // RUN: not shard-compile typo.mlir -o out.shard 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=TYPO --strict-whitespace --match-full-lines

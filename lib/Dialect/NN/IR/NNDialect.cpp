@@ -1,5 +1,6 @@
 //===- NNDialect.cpp - The nn dialect -------------------------------------===//
 
+#include "DimsSyntax.h"
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 #include "shardc/Support/AlwaysInline.h"

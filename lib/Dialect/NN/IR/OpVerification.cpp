@@ -18,7 +18,8 @@ LogicalResult nn::verifyAscendingDims(Operation *op, ArrayRef<int64_t> dims,
   for (int64_t dim : dims) {
     if (dim <= previous || dim >= getRank(tensor))
       return op->emitOpError()
-             << "dims must ascend from 0 and stay below " << getRank(tensor);
+             << "dims must ascend without repeats, and be in range for rank "
+             << getRank(tensor);
     previous = dim;
   }
   return success();

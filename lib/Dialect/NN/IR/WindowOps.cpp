@@ -24,9 +24,10 @@ namespace {
 struct Geometry {
   template <typename OpType>
   explicit Geometry(OpType op)
-      : op(op), dim(op.getDim()), stride(op.getStride().getValue()),
-        offset(op.getOffset().getValue()), divisor(op.getDivisor().getValue()),
-        span(op.getSpan().getValue()), ranges(getSymbolRanges(op)) {}
+      : op(op), signedDim(op.getSignedDim()), dim(op.getDim()),
+        stride(op.getStride().getValue()), offset(op.getOffset().getValue()),
+        divisor(op.getDivisor().getValue()), span(op.getSpan().getValue()),
+        ranges(getSymbolRanges(op)) {}
 
   LogicalResult verify(Value elements, Value taps, Value windows) const;
 
@@ -42,6 +43,7 @@ struct Geometry {
                      const IndexSet &windows, const IndexSet &elements) const;
 
   Operation *op;
+  int64_t signedDim;
   uint64_t dim;
   Size stride, offset, divisor, span;
   SymbolRanges ranges;
@@ -50,7 +52,7 @@ struct Geometry {
 
 LogicalResult Geometry::verify(Value elements, Value taps,
                                Value windows) const {
-  if (failed(verifyDim(op, static_cast<int64_t>(dim), elements)))
+  if (failed(verifyDim(op, signedDim, elements)))
     return failure();
   if (getRank(taps) != 2)
     return op->emitOpError("taps must have rank 2");

@@ -161,9 +161,13 @@ static LogicalResult verifyPlacements(ArrayRef<Placement> placements,
 }
 
 LogicalResult spmd::verifyAnnotation(Attribute attr, Type type,
-                                     const Mesh &mesh, ErrorEmitter emitError) {
+                                     const Mesh &mesh, ErrorEmitter emitError,
+                                     bool mayBeOpen) {
   Shape shape = nn::getShape(type);
   if (auto placement = dyn_cast<PlacementAttr>(attr)) {
+    if (!mayBeOpen && llvm::is_contained(placement.getValue(),
+                                         Placement{Placement::Kind::Open}))
+      return emitError() << "has a '?', which only spmd.constrain takes";
     if (failed(verifyPlacements(placement.getValue(), shape.size(), mesh,
                                 emitError)))
       return failure();

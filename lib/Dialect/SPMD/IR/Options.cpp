@@ -66,13 +66,14 @@ static StringRef readOption(NamedAttribute option, const Mesh &mesh,
     options.bucketBytes = readCount(value).value_or(-1);
     return expect(options.bucketBytes >= 0, "must be a number of bytes");
   }
-  if (name == "overlap") {
+  if (name == "overlap" || name == "strict") {
     auto flag = dyn_cast<BoolAttr>(value);
-    options.overlap = flag && flag.getValue();
+    (name == "overlap" ? options.overlap : options.strict) =
+        flag && flag.getValue();
     return expect(bool(flag), "must be true or false");
   }
   return "is none of wire_format, memory_limit, latency, bandwidth, "
-         "bucket_bytes and overlap";
+         "bucket_bytes, overlap and strict";
 }
 
 Options spmd::getOptions(Operation *op) {

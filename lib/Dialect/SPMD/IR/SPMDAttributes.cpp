@@ -91,6 +91,10 @@ void MeshAttr::print(AsmPrinter &printer) const {
 static ParseResult parsePlacement(AsmParser &parser, Placement &placement) {
   if (succeeded(parser.parseOptionalKeyword("replicate")))
     return success();
+  if (succeeded(parser.parseOptionalQuestion())) {
+    placement.kind = Placement::Kind::Open;
+    return success();
+  }
   if (succeeded(parser.parseOptionalKeyword("shard"))) {
     placement.kind = Placement::Kind::Shard;
     return failure(parser.parseLParen() || parser.parseInteger(placement.dim) ||

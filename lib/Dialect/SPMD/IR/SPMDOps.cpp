@@ -59,8 +59,14 @@ LogicalResult ConstrainOp::verify() {
   if (failed(verifyNotPerRank(*this)) ||
       failed(verifyWire(*this, getWireAttr())))
     return failure();
-  return verifyAnnotation(getTarget(), getType(), getMesh(*this),
-                          [&] { return emitOpError("result "); });
+  auto verifyTarget = [&](Attribute target, StringRef what) {
+    return !target ||
+           succeeded(verifyAnnotation(
+               target, getType(), getMesh(*this),
+               [&] { return emitOpError(what); }, /*mayBeOpen=*/true));
+  };
+  return success(verifyTarget(getTarget(), "result ") &&
+                 verifyTarget(getGradTargetAttr(), "gradient "));
 }
 
 Layout ConstrainOp::getLayout() {

@@ -2,6 +2,8 @@
 
 #include "shardc/Dialect/SPMD/Layout/Placement.h"
 
+#include "llvm/Support/InterleavedRange.h"
+
 using namespace shardc;
 using namespace shardc::spmd;
 
@@ -46,10 +48,16 @@ std::optional<Placements> spmd::findPlacements(const Layout &layout,
   return placements;
 }
 
+std::string spmd::describePlacement(const Layout &layout, const Mesh &mesh) {
+  std::optional<Placements> placements = findPlacements(layout, mesh);
+  return placements ? std::string(llvm::interleaved_array(*placements))
+                    : layout.str();
+}
+
 raw_ostream &spmd::operator<<(raw_ostream &os, const Placement &placement) {
   if (placement.kind == Shard)
     return os << "shard(" << placement.dim << ')';
   if (placement.kind == Partial)
     return os << "partial(" << stringifyCombiner(placement.combiner) << ')';
-  return os << "replicate";
+  return os << (placement.kind == Open ? "?" : "replicate");
 }

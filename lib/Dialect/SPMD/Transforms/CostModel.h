@@ -4,22 +4,16 @@
 #define SHARDC_LIB_DIALECT_SPMD_TRANSFORMS_COSTMODEL_H
 
 #include "OpSplit.h"
-#include "shardc/Dialect/SPMD/IR/Options.h"
-#include "shardc/Dialect/SPMD/Layout/Move.h"
+#include "shardc/Dialect/SPMD/Transforms/TimeModel.h"
 
 namespace shardc::spmd {
 
 /// Estimates microseconds on the busiest rank, with symbols at their upper
 /// bounds. It counts compute too, or replicating all work would look free.
-class CostModel {
+class CostModel : public TimeModel {
 public:
   /// For the module that is or holds `op`.
   explicit CostModel(Operation *op);
-
-  /// The price of any collective, however small.
-  double getLatency() const { return options.latency; }
-  /// Those of `axes` whose links are faster than the slowest among them.
-  Axes findFastAxes(const Axes &axes) const;
 
   double countLargestShard(const Layout &layout) const;
 
@@ -31,11 +25,8 @@ public:
 
 private:
   double countIndices(const OpSplit &split, ArrayRef<unsigned> factors) const;
-  double getBandwidth(ArrayRef<Axis> group) const;
-  double getRingCost(double bytes, const Axes &group) const;
 
   SymbolRanges ranges;
-  Options options;
 };
 
 } // namespace shardc::spmd

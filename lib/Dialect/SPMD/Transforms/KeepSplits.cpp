@@ -41,6 +41,7 @@ static bool losesSplit(FunctionPlan &plan, nn::SlidingOpInterface op) {
 static unsigned keepSplits(func::FuncOp function) {
   FunctionPlan plan(function);
   plan.placeInputs();
+  plan.enforceConstraints();
   unsigned count = 0;
   Block &body = function.front();
   for (auto next = body.begin(); next != body.end();) {

@@ -2,6 +2,8 @@
 
 #include "LocalMoves.h"
 
+#include "shardc/Dialect/SPMD/IR/Annotations.h"
+
 using namespace shardc;
 using namespace shardc::spmd;
 
@@ -112,8 +114,9 @@ SmallVector<Value> spmd::localizeSummarized(TensorBuilder &builder,
   std::string axes = llvm::join(
       llvm::map_range(group, [](const Axis &axis) { return axis.name; }), ", ");
   summaries = buildMove(builder, builder.getLoc(), summaries, sources, targets,
-                        op->getName().getStringRef() +
-                            " needs summaries of the parts along " + axes,
+                        op->getName().getStringRef() + " takes " +
+                            getSharding(op).getOperands().front().str() +
+                            " and needs summaries of the parts along " + axes,
                         &mesh);
   if (!op.hasAdditiveSummaries())
     summaries = op.merge(builder, view, summaries);

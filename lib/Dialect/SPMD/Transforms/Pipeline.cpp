@@ -23,7 +23,9 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   addCleanup(pm);
   pm.addPass(createKeepSplitsPass());
   pm.addPass(createPropagatePass());
-  if (trace != Trace::None)
+  if (trace == Trace::None)
+    pm.addPass(createCheckGathersPass());
+  else
     pm.addPass(createTracePass({/*oneRank=*/trace == Trace::OneRank}));
   if (trace == Trace::OneRank)
     pm.addPass(createPropagatePass());

@@ -4,6 +4,7 @@
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Dialect/SPMD/IR/SPMDOps.h"
 #include "shardc/Dialect/SPMD/Transforms/Passes.h"
 
 namespace shardc::spmd {
@@ -95,6 +96,11 @@ static void writeBack(FunctionPlan &plan, Weights &weights) {
                  ShardingAttr::get(context, split->getOperandLayouts(),
                                    split->getResultLayouts()));
 
+  for (ConstrainOp op : function.getOps<ConstrainOp>())
+    if (Constraint *constraint = plan.findConstraint(op))
+      op.setTargetAttr(
+          PlacementAttr::get(context, constraint->getPlacements()));
+
   // Setting attributes one at a time would copy all the others each time.
   auto addLayouts = [&](SmallVector<DictionaryAttr> &attrs,
                         ArrayRef<std::optional<Layout>> layouts) {
@@ -118,12 +124,16 @@ static void writeBack(FunctionPlan &plan, Weights &weights) {
 }
 
 /// Inputs go first so that a weight gives way where activations use its axis.
+/// Constraints reach backward only after the weights, or a split sequence would
+/// take the axis from the matmuls before it.
 /// Results go last: they are reached by a reshard if need be.
 static void propagate(func::FuncOp function, Weights &weights) {
   FunctionPlan plan(function);
   plan.placeInputs();
   spreadAxes(plan);
 
+  plan.enforceConstraints();
+  spreadForward(plan);
   addWeights(plan, weights);
   spreadAxes(plan);
 

@@ -17,12 +17,12 @@ def NN_MomentsOp : NN_SummarizedOp<"moments", NN_Differentiable # [
     %mean, %squares = nn.moments %x dims = [0, 2] : tensor<4x8x5xf32> -> tensor<8xf32>
     ```
 
-    `dims` ascends.
+    `dims` may count from the end.
   }];
   let arguments = (ins NN_FloatTensor:$input, DenseI64ArrayAttr:$dims);
   let results = (outs NN_FloatTensor:$mean, NN_FloatTensor:$squares);
   let assemblyFormat = [{
-    $input `dims` `=` $dims attr-dict `:` type($input) `->` type($mean)
+    $input custom<ReducedDims>($dims, attr-dict, type($input), type($mean))
   }];
 }
 

@@ -17,14 +17,14 @@ def NN_ReduceOp : NN_Op<"reduce",
     and `bf16` accumulate in `f32`, in any order. On `i1`, `sum` and `max` are
     "or", and `prod` and `min` are "and".
 
-    `dims` ascends, and the combiner is not `avg`.
+    `dims` may count from the end, and the combiner is not `avg`.
   }];
   let arguments = (ins NN_CombinerAttr:$combiner, NN_Tensor:$input,
                        DenseI64ArrayAttr:$dims);
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = [{
-    `` $combiner $input `dims` `=` $dims attr-dict
-    `:` type($input) `->` type($result)
+    `` $combiner $input
+    custom<ReducedDims>($dims, attr-dict, type($input), type($result))
   }];
   let hasFolder = 1;
 }

@@ -49,12 +49,12 @@ def NN_LogSumExpOp : NN_SummarizedOp<"log_sum_exp",
     %y = nn.log_sum_exp %x dims = [1] : tensor<4x8xf32> -> tensor<4xf32>
     ```
 
-    `dims` ascends.
+    `dims` may count from the end.
   }];
   let arguments = (ins NN_FloatTensor:$input, DenseI64ArrayAttr:$dims);
   let results = (outs NN_FloatTensor:$result);
   let assemblyFormat = [{
-    $input `dims` `=` $dims attr-dict `:` type($input) `->` type($result)
+    $input custom<ReducedDims>($dims, attr-dict, type($input), type($result))
   }];
 }
 

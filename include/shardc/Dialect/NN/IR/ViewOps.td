@@ -15,12 +15,13 @@ def NN_BroadcastOp : NN_Op<"broadcast",
     %rows = nn.broadcast %bias dims = [1] : tensor<8xf32> -> tensor<4x8xf32>
     ```
 
-    `dims` ascends. Each input dimension keeps its size, or has size 1.
+    `dims` ascends, and may count from the end. Each input dimension keeps its
+    size, or has size 1.
   }];
   let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$dims);
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = [{
-    $input `dims` `=` $dims attr-dict `:` type($input) `->` type($result)
+    $input custom<MappedDims>($dims, attr-dict, type($input), type($result))
   }];
   let hasFolder = 1;
 }
@@ -52,7 +53,7 @@ def NN_TransposeOp : NN_Op<"transpose",
   let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$dims);
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = [{
-    $input `dims` `=` $dims attr-dict `:` type($input) `->` type($result)
+    $input custom<MappedDims>($dims, attr-dict, type($input), type($result))
   }];
   let hasFolder = 1;
 }

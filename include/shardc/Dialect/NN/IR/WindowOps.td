@@ -5,21 +5,25 @@
 
 include "shardc/Dialect/NN/IR/NNOpBase.td"
 
-class NN_WindowedOp<string mnemonic>
+// `elements` names the tensor that has no windows, whose dimension `dim` is.
+class NN_WindowedOp<string mnemonic, string elements>
     : NN_Op<mnemonic, NN_SameElementType # NN_Differentiable #
         [DeclareOpInterfaceMethods<NN_WindowedOpInterface>], ["localize"]> {
   let arguments = (ins NN_Tensor:$input, NN_IndexTensor:$taps,
-      ConfinedAttr<I64Attr, [IntNonNegative]>:$dim, NN_SizeAttr:$stride,
+      SI64Attr:$signed_dim, NN_SizeAttr:$stride,
       NN_SizeAttr:$offset, NN_SizeAttr:$divisor, NN_SizeAttr:$span);
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = [{
-    $input `[` $taps `]` `dim` `=` $dim `stride` `=` $stride
+    $input `[` $taps `]` `dim` `=` $signed_dim `stride` `=` $stride
     `offset` `=` $offset `divisor` `=` $divisor `span` `=` $span attr-dict
     `:` type($input) `,` type($taps) `->` type($result)
   }];
+  let extraClassDeclaration =
+      "unsigned getDim() { return wrapDim(getSignedDim(), get" # elements #
+      "()); }";
 }
 
-def NN_WindowOp : NN_WindowedOp<"window"> {
+def NN_WindowOp : NN_WindowedOp<"window", "Input"> {
   let summary = "Reads from windows that slide along one dimension";
   let description = [{
     Window `o` is the `span` elements from `floordiv(stride * o + offset,
@@ -45,7 +49,7 @@ def NN_WindowOp : NN_WindowedOp<"window"> {
   }];
 }
 
-def NN_UnwindowOp : NN_WindowedOp<"unwindow"> {
+def NN_UnwindowOp : NN_WindowedOp<"unwindow", "Result"> {
   let summary = "Adds elements up where `nn.window` would read them";
   let description = [{
     The result starts as zeros, and takes `input[k, o]` at tap `k` of window

@@ -50,7 +50,7 @@ LogicalResult verifyLayout(const Layout &layout, Type type, const Mesh &mesh,
 
 /// Checks that a PlacementAttr or a LayoutAttr fits a whole tensor of `type`.
 LogicalResult verifyAnnotation(Attribute attr, Type type, const Mesh &mesh,
-                               ErrorEmitter emitError);
+                               ErrorEmitter emitError, bool mayBeOpen = false);
 
 } // namespace shardc::spmd
 

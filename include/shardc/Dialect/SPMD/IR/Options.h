@@ -29,6 +29,7 @@ struct Options {
   llvm::StringMap<double> axisBandwidths;
   int64_t bucketBytes = 32 << 20;
   bool overlap = true;
+  bool strict = false;
 };
 
 /// Those of the module that is or holds `op`.

@@ -48,7 +48,7 @@ class SPMD_Owned<string type>
 def SPMD_MeshAttr : SPMD_Attr<"Mesh", "mesh"> {
   let summary = "A grid of ranks with named axes";
   let description = [{
-    Ranks are numbered in row-major order. There may be up to 2^20.
+    Ranks are numbered in row-major order. There may be up to 65,536.
 
     ```mlir
     #spmd.mesh<dp = 2, tp = 4>
@@ -61,7 +61,8 @@ def SPMD_PlacementAttr : SPMD_Attr<"Placement", "placement"> {
   let summary = "What each mesh axis does to a tensor";
   let description = [{
     One entry for each axis: `replicate`, `shard(dim)`, or `partial(c)` with `c`
-    one of `sum`, `avg`, `max`, `min` and `prod`.
+    one of `sum`, `avg`, `max`, `min` and `prod`. In a constraint, `?` leaves
+    the axis to the compiler.
 
     ```mlir
     #spmd.placement<shard(0), partial(sum)>

@@ -26,15 +26,25 @@ def SPMD_ConstrainOp : SPMD_Op<"constrain", [SameOperandsAndResultType]> {
     %y = spmd.constrain %x : tensor<4x8xf32> to #spmd.placement<shard(1)>
     ```
 
+    An axis with `?` keeps whatever split the value has there. `grad` and a
+    second placement constrain the gradient, which is otherwise left free.
+
+    ```mlir
+    %y = spmd.constrain %x : tensor<4x8xf32> to #spmd.placement<?, shard(1)>
+        grad #spmd.placement<?, replicate>
+    ```
+
     With `wire e4m3`, `e5m2` or `native` at the end, whatever brings the value
     there travels in that format.
   }];
   let arguments = (ins NN_Tensor:$input,
       AnyAttrOf<[SPMD_PlacementAttr, SPMD_LayoutAttr]>:$target,
+      OptionalAttr<SPMD_PlacementAttr>:$grad_target,
       OptionalAttr<SPMD_WireFormatAttr>:$wire);
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = [{
-    $input attr-dict `:` type($input) `to` $target (`wire` `` $wire^)?
+    $input attr-dict `:` type($input) `to` $target (`grad` qualified($grad_target)^)?
+    (`wire` `` $wire^)?
   }];
   let extraClassDeclaration = [{
     Layout getLayout();

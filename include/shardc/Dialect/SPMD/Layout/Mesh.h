@@ -4,6 +4,7 @@
 #define SHARDC_DIALECT_SPMD_LAYOUT_MESH_H
 
 #include "shardc/Dialect/SPMD/Layout/Axis.h"
+#include "shardc/Format/Limits.h"
 #include "shardc/Support/Size.h"
 
 namespace shardc::spmd {
@@ -16,7 +17,7 @@ struct RankDigit {
 
 /// Ranks are numbered over `axes` in row-major order. No axes make one rank.
 struct Mesh {
-  static constexpr int64_t kMaxRanks = int64_t{1} << 20;
+  static constexpr int64_t kMaxRanks = format::kMaxRanks;
 
   Axes axes;
 

@@ -9,7 +9,8 @@ namespace shardc::spmd {
 
 /// What one mesh axis does to a tensor.
 struct Placement {
-  enum class Kind { Replicate, Shard, Partial };
+  /// `Open` is for the compiler to decide, and until then replicates.
+  enum class Kind { Replicate, Shard, Partial, Open };
 
   Kind kind = Kind::Replicate;
   /// For `Shard`. It may count from the end.
@@ -34,6 +35,9 @@ Placements getNearestPlacements(const Layout &layout, const Mesh &mesh);
 /// The placements that mean exactly `layout`, if there are any.
 std::optional<Placements> findPlacements(const Layout &layout,
                                          const Mesh &mesh);
+
+/// As in "[shard(0), partial(sum)]", or else the layout as it prints.
+std::string describePlacement(const Layout &layout, const Mesh &mesh);
 
 raw_ostream &operator<<(raw_ostream &os, const Placement &placement);
 inline llvm::hash_code hash_value(const Placement &placement) {

@@ -21,8 +21,8 @@ enum class Trace { None, Sharded, OneRank };
 void buildPartitionPipeline(OpPassManager &pm, Trace trace = Trace::None);
 void registerPartitionPipeline();
 
-/// Lets nn-differentiate go through `spmd.per_rank`.
-void registerPerRankGradients(DialectRegistry &registry);
+/// Lets nn-differentiate go through constraints and `spmd.per_rank`.
+void registerGradients(DialectRegistry &registry);
 
 } // namespace shardc::spmd
 

@@ -35,7 +35,9 @@ def ConfigurePass : SPMD_Pass<"spmd-configure"> {
     Option<"bucketBytes", "bucket-bytes", "std::string", "",
            "The most that a rank puts into or gets out of a bucket (32 MiB)">,
     Option<"overlap", "overlap", "std::string", "",
-           "Whether collectives run behind compute: true (default) or false">];
+           "Whether collectives run behind compute: true (default) or false">,
+    Option<"strict", "strict", "std::string", "",
+           "Whether an unasked gather is an error: true or false (default)">];
 }
 
 def KeepSplitsPass : SPMD_Pass<"spmd-keep-splits"> {
@@ -56,9 +58,9 @@ def PropagatePass : SPMD_Pass<"spmd-propagate"> {
     `spmd.sharding` under which it runs without communication, but for its
     summaries. It is deterministic and never overrides an annotation.
 
-    1. Axes spread from the inputs, then from the weights, then from the
-       results, each time both ways to a fixed point. They only ever fill what
-       is undecided.
+    1. Axes spread from the inputs, then from the constraints and the weights,
+       then from the results, each time both ways to a fixed point. They only
+       ever fill what is undecided.
     2. Before the weights' turn, each split weight gets its cut: the outermost
        factor of its dimension that the whole program can keep split.
     3. In program order, each op takes the cheapest of the splits that its
@@ -75,6 +77,17 @@ def TracePass : SPMD_Pass<"spmd-trace"> {
   let options = [
     Option<"oneRank", "one-rank", "bool", "false",
            "Then remove the mesh and all layouts, to get the reference">];
+}
+
+def CheckGathersPass : SPMD_Pass<"spmd-check-gathers"> {
+  let summary = "Warns where a split tensor will be gathered unasked";
+  let description = [{
+    A tensor is gathered when an op takes it whole along an axis that splits it.
+    That is asked for if a constraint, a `spmd.per_rank` or a result takes the
+    tensor so. With the option `strict`, the warnings are errors.
+
+    One line of a model gets one message, however many layers run it.
+  }];
 }
 
 def InsertReshardsPass : SPMD_Pass<"spmd-insert-reshards"> {

@@ -4,6 +4,7 @@
 
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Dialect/SPMD/IR/SPMDOps.h"
 
 using namespace shardc;
 using namespace shardc::spmd;
@@ -21,9 +22,18 @@ void FunctionPlan::placeInputs() {
       layout = getArgumentLayout(function, index);
 }
 
+void FunctionPlan::enforceConstraints() {
+  for (auto &constraint : llvm::make_second_range(constraints))
+    constraint->enforce();
+}
+
 void FunctionPlan::addOp(Operation *op) {
-  if (splits.contains(op))
+  if (splits.contains(op) || constraints.contains(op))
     return;
+  if (auto constrain = dyn_cast<ConstrainOp>(op))
+    if (auto target = dyn_cast<PlacementAttr>(constrain.getTarget()))
+      constraints[op] = std::make_unique<Constraint>(
+          target.getValue(), nn::getShape(constrain.getType()), mesh);
   if (std::optional<nn::ShardingRule> rule = nn::findShardingRule(op))
     splits[op] = std::make_unique<OpSplit>(
         std::make_shared<const nn::ShardingRule>(std::move(*rule)));
@@ -39,12 +49,19 @@ OpSplit *FunctionPlan::findSplit(Operation *op) {
   return entry == splits.end() ? nullptr : entry->second.get();
 }
 
+Constraint *FunctionPlan::findConstraint(Operation *op) {
+  auto entry = constraints.find(op);
+  return entry == constraints.end() ? nullptr : entry->second.get();
+}
+
 std::optional<Layout> FunctionPlan::getOffer(Value value) {
   auto result = dyn_cast<OpResult>(value);
   if (!result)
     return arguments[cast<BlockArgument>(value).getArgNumber()];
   if (OpSplit *split = findSplit(result.getOwner()))
     return split->getResultLayout(result.getResultNumber());
+  if (Constraint *constraint = findConstraint(result.getOwner()))
+    return constraint->getLayout();
   return getLayout(value);
 }
 
@@ -53,6 +70,8 @@ std::optional<Layout> FunctionPlan::getDemand(OpOperand &use) {
     return results[use.getOperandNumber()];
   if (OpSplit *split = findSplit(use.getOwner()))
     return split->getOperandLayout(use.getOperandNumber());
+  if (Constraint *constraint = findConstraint(use.getOwner()))
+    return constraint->getLayout();
   return getSharding(use.getOwner()).getOperands()[use.getOperandNumber()];
 }
 

@@ -4,6 +4,7 @@
 #define SHARDC_LIB_DIALECT_SPMD_TRANSFORMS_PROPAGATION_FUNCTIONPLAN_H
 
 #include "../OpSplit.h"
+#include "Constraint.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
@@ -16,6 +17,7 @@ struct FunctionPlan {
 
   /// Gives the inputs their annotated layouts.
   void placeInputs();
+  void enforceConstraints();
 
   /// These follow changes to the function. Adding an op twice does nothing.
   void addOp(Operation *op);
@@ -23,6 +25,8 @@ struct FunctionPlan {
 
   /// Null for the return, and for ops that state their own layouts.
   OpSplit *findSplit(Operation *op);
+  /// Null unless `op` constrains a value to a placement.
+  Constraint *findConstraint(Operation *op);
 
   /// The layout that `value` is made in, unless it is an undecided argument.
   std::optional<Layout> getOffer(Value value);
@@ -42,10 +46,13 @@ struct FunctionPlan {
 
 private:
   DenseMap<Operation *, std::unique_ptr<OpSplit>> splits;
+  DenseMap<Operation *, std::unique_ptr<Constraint>> constraints;
 };
 
 /// Splits `op` like its operands, as far as it is undecided.
 void adoptOperands(FunctionPlan &plan, Operation &op);
+/// Does so for all ops, in order.
+void spreadForward(FunctionPlan &plan);
 
 /// Spreads the axes that are decided over the ops, forward and backward, until
 /// nothing changes.

@@ -68,6 +68,9 @@ void Settler::run() {
       });
       *split = candidates[llvm::min_element(costs) - costs.begin()].split;
     }
+    if (Constraint *constraint = plan.findConstraint(&op))
+      if (std::optional<Layout> offer = plan.getOffer(op.getOperand(0)))
+        constraint->follow(*offer);
     for (OpOperand &use : op.getOpOperands())
       if (Layout demand = *plan.getDemand(use);
           !llvm::is_contained(copies[use.get()], demand))
@@ -218,6 +221,10 @@ double Settler::getCostToUsers(Value value, const Layout &offer) {
       OpSplit user = *planned;
       user.adoptOperand(index, offer);
       demand = user.getOperandLayout(index);
+    } else if (Constraint *planned = plan.findConstraint(use.getOwner())) {
+      Constraint constraint = *planned;
+      constraint.follow(offer);
+      demand = constraint.getLayout();
     } else if (!(demand = plan.getDemand(use))) {
       demand = placeFreeResult(index, offer);
     }

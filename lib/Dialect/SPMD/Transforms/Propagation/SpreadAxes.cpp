@@ -27,24 +27,30 @@ static SmallVector<OpOperand *> orderOperands(Operation &op) {
 }
 
 void spmd::adoptOperands(FunctionPlan &plan, Operation &op) {
+  if (Constraint *constraint = plan.findConstraint(&op))
+    if (std::optional<Layout> offer = plan.getOffer(op.getOperand(0)))
+      constraint->adopt(*offer);
   if (OpSplit *split = plan.findSplit(&op))
     for (OpOperand *operand : orderOperands(op))
       if (std::optional<Layout> offer = plan.getOffer(operand->get()))
         split->adoptOperand(operand->getOperandNumber(), *offer);
 }
 
-static void spreadForward(FunctionPlan &plan) {
+void spmd::spreadForward(FunctionPlan &plan) {
   for (Operation &op : plan.function.front())
     adoptOperands(plan, op);
 }
 
 static bool spreadBackward(FunctionPlan &plan) {
   bool changed = false;
-  for (Operation &op : llvm::reverse(plan.function.front()))
+  for (Operation &op : llvm::reverse(plan.function.front())) {
+    if (Constraint *constraint = plan.findConstraint(&op))
+      changed |= constraint->adopt(plan.getCommonDemand(op.getResult(0)));
     if (OpSplit *split = plan.findSplit(&op))
       for (OpResult result : op.getResults())
         changed |= split->adoptResult(result.getResultNumber(),
                                       plan.getCommonDemand(result));
+  }
   return changed;
 }
 

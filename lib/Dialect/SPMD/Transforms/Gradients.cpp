@@ -1,7 +1,7 @@
-//===- PerRankGradients.cpp - Gradients of code written for one rank ------===//
+//===- Gradients.cpp - The gradients of the dialect's ops -----------------===//
 //
-// A region is a function of all ranks' parts, and its gradient is the transpose
-// of that. So copies and sums trade places: an all-gather becomes a
+// A per-rank region is a function of all ranks' parts, and its gradient is the
+// transpose of that. So copies and sums trade places: an all-gather becomes a
 // reduce-scatter, and the gradient of a replicated tensor is a partial sum.
 //
 //===----------------------------------------------------------------------===//
@@ -57,6 +57,19 @@ static LayoutAttr getDual(const Layout &layout, const Mesh &mesh,
 }
 
 namespace {
+struct ConstraintGradient
+    : nn::DifferentiableOpInterface::ExternalModel<ConstraintGradient,
+                                                   ConstrainOp> {
+  SmallVector<Value> differentiate(Operation *op, TensorBuilder &builder,
+                                   ValueRange incoming) const {
+    PlacementAttr target = cast<ConstrainOp>(op).getGradTargetAttr();
+    if (!target)
+      return incoming;
+    return {ConstrainOp::create(builder, incoming.front(), target,
+                                /*grad_target=*/nullptr, /*wire=*/nullptr)};
+  }
+};
+
 template <typename OpType>
 struct CollectiveGradient
     : nn::DifferentiableOpInterface::ExternalModel<CollectiveGradient<OpType>,
@@ -146,8 +159,9 @@ static void attachCollectiveGradients(MLIRContext &context) {
    ...);
 }
 
-void spmd::registerPerRankGradients(DialectRegistry &registry) {
+void spmd::registerGradients(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, SPMDDialect *) {
+    ConstrainOp::attachInterface<ConstraintGradient>(*context);
     PerRankOp::attachInterface<RegionGradient>(*context);
     attachCollectiveGradients<AllReduceOp, ReduceScatterOp, AllGatherOp,
                               ExchangeOp, FetchOp>(*context);

@@ -1,0 +1,130 @@
+//===- CheckGathers.cpp - Finds gathers that nobody asked for -------------===//
+
+#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/SPMD/IR/Annotations.h"
+#include "shardc/Dialect/SPMD/IR/Options.h"
+#include "shardc/Dialect/SPMD/IR/SPMDOps.h"
+#include "shardc/Dialect/SPMD/Transforms/Passes.h"
+
+#include "llvm/ADT/MapVector.h"
+
+namespace shardc::spmd {
+#define GEN_PASS_DEF_CHECKGATHERSPASS
+#include "shardc/Dialect/SPMD/Transforms/Passes.h.inc"
+} // namespace shardc::spmd
+
+using namespace shardc;
+using namespace shardc::spmd;
+
+static const Layout &getDemand(OpOperand &use) {
+  return getSharding(use.getOwner()).getOperands()[use.getOperandNumber()];
+}
+
+static bool statesItsLayouts(Operation *op) {
+  return op->hasTrait<nn::MovesShards>() || isa<PerRankOp, func::ReturnOp>(op);
+}
+
+/// The axes that split a value in `offer`, but not in `demand`.
+static Axes findGatheredAxes(const Layout &offer, const Layout &demand) {
+  Axes axes = normalize(offer.getSplitAxes()), kept = demand.getSplitAxes();
+  llvm::erase_if(axes, [&](const Axis &axis) { return overlaps(axis, kept); });
+  return axes;
+}
+
+/// The argument that `value` is, or is a view or a conversion of.
+static BlockArgument findArgument(Value value) {
+  while (isa_and_present<nn::TransposeOp, nn::ReshapeOp, nn::BroadcastOp,
+                         CastOpInterface>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return dyn_cast<BlockArgument>(value);
+}
+
+static std::string describe(Value value, func::FuncOp function) {
+  BlockArgument argument = findArgument(value);
+  if (!argument)
+    return ("the result of " + value.getDefiningOp()->getName().getStringRef())
+        .str();
+  unsigned number = argument.getArgNumber();
+  bool isInput = nn::getRole(function, number) == nn::ArgumentRole::Input;
+  return (isInput ? "input '" : "weight '") +
+         nn::getArgumentName(function, number) + "'";
+}
+
+namespace {
+struct Gather {
+  OpOperand *use;
+  Axes axes;
+};
+
+struct CheckGathersPass : spmd::impl::CheckGathersPassBase<CheckGathersPass> {
+  void runOnOperation() override {
+    markAllAnalysesPreserved();
+    if (nn::isPerRank(getOperation()))
+      return;
+    llvm::MapVector<Location, SmallVector<Gather, 1>> gathers;
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
+      if (failed(verifyPropagated(function)))
+        return signalPassFailure();
+      auto note = [&](Value value) {
+        for (const Gather &gather : findGathers(value))
+          gathers[gather.use->getOwner()->getLoc()].push_back(gather);
+      };
+      llvm::for_each(function.getArguments(), note);
+      for (Operation &op : function.front())
+        llvm::for_each(op.getResults(), note);
+    }
+    for (auto &[loc, atLoc] : gathers)
+      report(loc, atLoc.front(), atLoc.size() - 1);
+  }
+
+  /// One for each set of axes, since users share a gathered copy.
+  static SmallVector<Gather> findGathers(Value value) {
+    Layout offer = getLayout(value);
+    if (offer.getSplitAxes().empty())
+      return {};
+    SmallVector<Gather> gathers;
+    SmallVector<OpOperand *> stated;
+    for (OpOperand &use : value.getUses()) {
+      if (statesItsLayouts(use.getOwner())) {
+        stated.push_back(&use);
+        continue;
+      }
+      Axes axes = findGatheredAxes(offer, getDemand(use));
+      auto *same = llvm::find_if(
+          gathers, [&](const Gather &gather) { return gather.axes == axes; });
+      if (same == gathers.end() && !axes.empty())
+        gathers.push_back({&use, axes});
+      else if (same != gathers.end() &&
+               use.getOwner()->isBeforeInBlock(same->use->getOwner()))
+        same->use = &use;
+    }
+    llvm::erase_if(gathers, [&](const Gather &gather) {
+      return llvm::any_of(stated, [&](OpOperand *use) {
+        return subtract(findGatheredAxes(offer, getDemand(*use)), gather.axes)
+            .has_value();
+      });
+    });
+    return gathers;
+  }
+
+  void report(Location loc, const Gather &gather, size_t numOthers) {
+    bool isStrict = getOptions(getOperation()).strict;
+    if (isStrict)
+      signalPassFailure();
+    Value value = gather.use->get();
+    Operation *user = gather.use->getOwner();
+    InFlightDiagnostic message = isStrict ? emitError(loc) : emitWarning(loc);
+    message << describe(value, cast<func::FuncOp>(user->getParentOp()))
+            << " is gathered whole along "
+            << llvm::join(
+                   llvm::map_range(gather.axes, std::mem_fn(&Axis::name)), ", ")
+            << ": it is " << getLayout(value).str() << ", but "
+            << user->getName().getStringRef() << " needs "
+            << getDemand(*gather.use).str();
+    if (numOthers > 0)
+      message << " (and " << numOthers << " more here)";
+    if (!findArgument(value) && value.getLoc() != loc)
+      message.attachNote(value.getLoc()) << "it is made here";
+  }
+};
+} // namespace

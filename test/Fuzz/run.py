@@ -1,0 +1,96 @@
+"""Runs each fuzzer on seeds that it makes from the tests. `./dev fuzz` builds them first."""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import save
+
+from shardc._toolchain import find_built
+
+ROOT = Path(__file__).parents[2]
+# What each gets through in some tens of seconds.
+SHORT_RUNS = {"module": 20_000, "program": 20_000, "safetensors": 100_000}
+
+# LLVM's allocators are half in its headers and half in a library that was built without ASan.
+ASAN_OPTIONS = "allow_user_poisoning=0:detect_container_overflow=0:detect_odr_violation=0"
+
+
+def module_seeds():
+    for path in sorted([*ROOT.glob("test/Dialect/**/*.mlir"), *ROOT.glob("examples/mlir/*")]):
+        for part in path.read_text().split("// -----"):
+            text = re.sub(r"^\s*//.*\n", "", part, flags=re.MULTILINE).strip()
+            yield from (x.encode() for x in split_functions(text))
+
+
+def split_functions(text):
+    """Short seeds are mutated to more effect, so each function gets the module to itself."""
+    functions = list(re.finditer(r"^( *)func\.func .*?^\1\}", text, re.DOTALL | re.MULTILINE))
+    if not functions:
+        return [text]
+    head, tail = text[: functions[0].start()], text[functions[-1].end() :]
+    return [head + function[0] + tail for function in functions]
+
+
+def program_seeds():
+    yield (ROOT / "test/Format/format-1.shard").read_bytes()
+    for path in sorted(ROOT.glob("examples/mlir/*.mlir")):
+        for flags in ([], ["--wire-format=e4m3"]):
+            command = [find_built("bin/shard-compile"), "-", "--cpu=x86-64", *flags]
+            yield subprocess.check_output(command, input=path.read_bytes())
+
+
+def safetensors_seeds():
+    yield save({})
+    yield save({"x": np.arange(6, dtype=np.float32).reshape(2, 3)}, {"format": "pt"})
+    yield save({"a": np.ones(3, bool), "b": np.zeros((0, 2), np.int64), "c": np.ones((), "f2")})
+
+
+SEEDS = {"module": module_seeds, "program": program_seeds, "safetensors": safetensors_seeds}
+
+
+def fuzz(name, build, limits):
+    corpus = build / "corpus" / name
+    shutil.rmtree(corpus, ignore_errors=True)
+    corpus.mkdir(parents=True)
+    for number, seed in enumerate(SEEDS[name]()):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    flags = ["-timeout=30", "-rss_limit_mb=4096", "-detect_leaks=0", f"-artifact_prefix={build}/"]
+    if name == "module":
+        flags += ["-only_ascii=1", "-max_len=4096"]
+    done = subprocess.run(
+        [build / f"bin/fuzz-{name}", corpus, *flags, *limits],
+        env=os.environ | {"ASAN_OPTIONS": ASAN_OPTIONS},
+        stderr=subprocess.PIPE,
+    )
+    lines = done.stderr.decode(errors="replace").splitlines()
+    print(f"fuzz-{name}:", "\n".join(lines[-100:] if done.returncode else lines[-1:]), flush=True)
+    return done.returncode == 0
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=SEEDS)
+    parser.add_argument("--seconds", type=int, help="for each, from a new random seed")
+    options = parser.parse_args()
+    passed = [
+        fuzz(
+            name,
+            ROOT / "build/fuzz",
+            [f"-max_total_time={options.seconds}"]
+            if options.seconds
+            else ["-seed=1", f"-runs={SHORT_RUNS[name]}"],
+        )
+        for name in SEEDS
+        if options.only in (None, name)
+    ]
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()
