@@ -21,6 +21,9 @@ target_compile_options(ShardcMLIR INTERFACE -fPIC $<$<CONFIG:Release>:-O1>)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(ShardcPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(ShardcPrecompiled PRIVATE ShardcMLIR)
+# ccache may return a header that was precompiled before the system's were touched.
+target_compile_options(ShardcPrecompiled PRIVATE
+  "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 target_precompile_headers(ShardcPrecompiled PRIVATE
   <mlir/Dialect/Arith/IR/Arith.h>
   <mlir/Dialect/Func/IR/FuncOps.h>

@@ -11,6 +11,7 @@
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 #include "shardc/Dialect/SPMD/Transforms/Passes.h"
 #include "shardc/Registration.h"
+#include "shardc/Support/ParserGuard.h"
 
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassInstrumentation.h"
@@ -54,6 +55,7 @@ static OwningOpRef<ModuleOp> parse(llvm::MemoryBufferRef input,
                    origin->source, input.getBufferIdentifier() + " (source)")
              : llvm::MemoryBuffer::getMemBuffer(input),
       {});
+  ParserGuard guard;
   return parseSourceFile<ModuleOp>(sources, &context);
 }
 

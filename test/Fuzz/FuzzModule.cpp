@@ -31,7 +31,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                              MLIRContext::Threading::DISABLED);
   ScopedDiagnosticHandler ignore(&context, [](Diagnostic &) {});
   std::string text(data, data + size);
-  if (shardc::findDeepNesting(text, 64))
+  // The tools have guards for both. See ParserGuard for linalg's parsers.
+  if (shardc::findDeepNesting(text, 64) || StringRef(text).contains("linalg."))
     return -1;
   OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(text, &context);
   if (!module)

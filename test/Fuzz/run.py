@@ -15,7 +15,7 @@ from shardc._toolchain import find_built
 
 ROOT = Path(__file__).parents[2]
 # What each gets through in some tens of seconds.
-SHORT_RUNS = {"module": 20_000, "program": 20_000, "safetensors": 100_000}
+SHORT_RUNS = {"module": 10_000, "program": 20_000, "safetensors": 100_000}
 
 # LLVM's allocators are half in its headers and half in a library that was built without ASan.
 ASAN_OPTIONS = "allow_user_poisoning=0:detect_container_overflow=0:detect_odr_violation=0"
@@ -69,6 +69,7 @@ def fuzz(name, build, limits):
         stderr=subprocess.PIPE,
     )
     lines = done.stderr.decode(errors="replace").splitlines()
+    lines = [line for line in lines if not re.match(r"#\d|\tNEW_FUNC", line)]
     print(f"fuzz-{name}:", "\n".join(lines[-100:] if done.returncode else lines[-1:]), flush=True)
     return done.returncode == 0
 

@@ -75,8 +75,13 @@ def test_forms_of_a_module(tmp_path, contents, through_stdin):
     [
         (MODULE.replace("[1]", "[-3]"), b"be in range for rank 2"),
         ("module attributes {a.b = " + "[" * 100_000, b"in line 1, brackets are nested"),
+        (
+            "func.func @f(%a: tensor<2xf32>) {\n"
+            "linalg.transpose ins(%a : tensor<2xf32>) outs(%a : tensor<2xf32>) permutation = [0z]",
+            b":2:83: error: expected ']'",
+        ),
     ],
-    ids=["dim", "nesting"],
+    ids=["dim", "nesting", "upstream parser"],
 )
 def test_a_failure_leaves_the_old_output(tmp_path, tool, contents, message):
     (tmp_path / "out").write_text("old")

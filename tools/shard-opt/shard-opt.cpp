@@ -4,6 +4,7 @@
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 #include "shardc/Dialect/SPMD/Transforms/Passes.h"
 #include "shardc/Registration.h"
+#include "shardc/Support/ParserGuard.h"
 #include "shardc/Support/ToolFiles.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -38,6 +39,11 @@ int main(int argc, char **argv) {
   llvm::raw_ostream &stream =
       outputPath == "-" ? static_cast<llvm::raw_ostream &>(llvm::outs())
                         : buffer;
+  std::optional<shardc::ParserGuard> guard(std::in_place);
+  config.setPassPipelineSetupFn([&, original = config](mlir::PassManager &pm) {
+    guard.reset();
+    return original.setupPassPipeline(pm);
+  });
   if (failed(mlir::MlirOptMain(stream, std::move(input), registry, config)))
     return EXIT_FAILURE;
   if (outputPath != "-")
