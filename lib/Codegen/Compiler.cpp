@@ -119,16 +119,19 @@ static llvm::Expected<std::string> emit(ModuleOp module, const Target &target,
   return writeProgramFile(module, code, source);
 }
 
-std::optional<std::string> codegen::compile(llvm::MemoryBufferRef input,
-                                            const CompileOptions &options,
-                                            raw_ostream &errors) {
+std::optional<std::string>
+codegen::compile(llvm::MemoryBufferRef input, const CompileOptions &options,
+                 function_ref<void(StringRef)> onDiagnostic) {
   DialectRegistry registry;
   registerInputDialects(registry);
   registerDialects(registry);
   MLIRContext context(registry, MLIRContext::Threading::DISABLED);
   context.printOpOnDiagnostic(false);
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
-    printDiagnostic(diagnostic, input, errors);
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    printDiagnostic(diagnostic, input, stream);
+    onDiagnostic(text);
   });
 
   std::optional<Origin> origin;

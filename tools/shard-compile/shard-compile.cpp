@@ -23,18 +23,12 @@ static std::string getDefaultOutput(StringRef input,
 
 static std::optional<std::string> compileWithProgress(MemoryBufferRef input,
                                                       CompileOptions options) {
-  std::string messages;
-  raw_string_ostream stream(messages);
-  std::optional<std::string> compiled;
-  {
-    shardc::ProgressLine progress("compiling");
-    options.onStage = [&](StringRef stage) {
-      progress.setStage(("compiling: " + stage).str());
-    };
-    compiled = shardc::codegen::compile(input, options, stream);
-  }
-  errs() << messages;
-  return compiled;
+  shardc::ProgressLine progress("compiling");
+  options.onStage = [&](StringRef stage) {
+    progress.setStage(("compiling: " + stage).str());
+  };
+  return shardc::codegen::compile(
+      input, options, [&](StringRef message) { progress.print(message); });
 }
 
 int main(int argc, char **argv) {

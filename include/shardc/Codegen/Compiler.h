@@ -38,10 +38,10 @@ struct CompileOptions {
 
 /// Compiles a single-device module, or the one that a .shard file was compiled
 /// from. A null must follow `input`, as it does any MemoryBuffer. Returns the
-/// output, or else says on `errors` why there is none.
-std::optional<std::string> compile(llvm::MemoryBufferRef input,
-                                   const CompileOptions &options,
-                                   llvm::raw_ostream &errors);
+/// output, or else tells `onDiagnostic` why there is none.
+std::optional<std::string>
+compile(llvm::MemoryBufferRef input, const CompileOptions &options,
+        llvm::function_ref<void(llvm::StringRef)> onDiagnostic);
 
 } // namespace shardc::codegen
 

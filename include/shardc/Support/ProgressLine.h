@@ -38,18 +38,29 @@ public:
     stage = std::move(next);
   }
 
+  /// Writes whole lines to standard error, above the line of progress.
+  void print(std::string_view text) {
+    std::lock_guard lock(mutex);
+    clear();
+    std::fwrite(text.data(), 1, text.size(), stderr);
+  }
+
 private:
-  void redraw() {
-    std::unique_lock lock(mutex);
-    int seconds = 0;
-    while (!ended.wait_for(lock, std::chrono::seconds(1),
-                           [&] { return hasEnded; }))
-      std::fprintf(stderr, "\r%s (%d s)\033[K", stage.c_str(), ++seconds);
+  void clear() const {
     if (seconds > 0)
       std::fputs("\r\033[K", stderr);
   }
 
+  void redraw() {
+    std::unique_lock lock(mutex);
+    while (!ended.wait_for(lock, std::chrono::seconds(1),
+                           [&] { return hasEnded; }))
+      std::fprintf(stderr, "\r%s (%d s)\033[K", stage.c_str(), ++seconds);
+    clear();
+  }
+
   std::string stage;
+  int seconds = 0;
   bool hasEnded = false;
   std::mutex mutex;
   std::condition_variable ended;
