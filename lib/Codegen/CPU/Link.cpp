@@ -12,8 +12,11 @@ LLD_HAS_DRIVER(elf)
 
 using namespace llvm;
 
-static Error runLinker(std::initializer_list<const char *> arguments) {
+static Error runLinker(ArrayRef<std::string> inputs,
+                       std::initializer_list<const char *> arguments) {
   SmallVector<const char *> command = {"ld.lld", "-shared", "--threads=1"};
+  for (const std::string &input : inputs)
+    command.push_back(input.c_str());
   command.append(arguments);
   std::string messages;
   raw_string_ostream stream(messages);
@@ -23,28 +26,32 @@ static Error runLinker(std::initializer_list<const char *> arguments) {
   return Error::success();
 }
 
-Expected<std::string> shardc::codegen::linkSharedObject(StringRef object) {
+Expected<std::string>
+shardc::codegen::linkSharedObject(ArrayRef<std::string> objects) {
   SmallString<128> folder;
   if (std::error_code error = sys::fs::createUniqueDirectory("shardc", folder))
     return createStringError("cannot create a temporary folder: " +
                              error.message());
   scope_exit cleanUp([&] { (void)sys::fs::remove_directories(folder); });
-  std::string input = (folder + "/kernels.o").str();
   std::string libm = (folder + "/libm.so").str();
   std::string output = (folder + "/kernels.so").str();
 
-  if (Error error = writeToOutput(input, [&](raw_ostream &stream) {
-        stream << object;
-        return Error::success();
-      }))
-    return error;
+  SmallVector<std::string> inputs;
+  for (const std::string &object : objects) {
+    inputs.push_back((folder + "/" + Twine(inputs.size()) + ".o").str());
+    if (Error error = writeToOutput(inputs.back(), [&](raw_ostream &stream) {
+          stream << object;
+          return Error::success();
+        }))
+      return error;
+  }
   // A linker records a dependency only on a library that it has read. Any of
   // the right architecture and name will do, so the kernels stand in for libm.
   if (Error error =
-          runLinker({"-soname=libm.so.6", input.c_str(), "-o", libm.c_str()}))
+          runLinker(inputs, {"-soname=libm.so.6", "-o", libm.c_str()}))
     return error;
-  if (Error error = runLinker({"-z", "now", "-z", "noexecstack", input.c_str(),
-                               libm.c_str(), "-o", output.c_str()}))
+  if (Error error = runLinker(inputs, {"-z", "now", "-z", "noexecstack",
+                                       libm.c_str(), "-o", output.c_str()}))
     return error;
 
   ErrorOr<std::unique_ptr<MemoryBuffer>> linked = MemoryBuffer::getFile(output);

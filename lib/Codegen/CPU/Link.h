@@ -3,14 +3,15 @@
 #ifndef SHARDC_LIB_CODEGEN_CPU_LINK_H
 #define SHARDC_LIB_CODEGEN_CPU_LINK_H
 
-#include "llvm/ADT/StringRef.h"
+#include "llvm/ADT/ArrayRef.h"
 #include "llvm/Support/Error.h"
 
 namespace shardc::codegen {
 
-/// Links an ELF object into a shared one that needs only the loading host's
+/// Links ELF objects into a shared one that needs only the loading host's
 /// libm, and through it libc. Neither need exist here, for that architecture.
-llvm::Expected<std::string> linkSharedObject(llvm::StringRef object);
+llvm::Expected<std::string>
+linkSharedObject(llvm::ArrayRef<std::string> objects);
 
 } // namespace shardc::codegen
 

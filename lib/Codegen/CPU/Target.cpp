@@ -5,14 +5,18 @@
 
 #include "shardc/Codegen/Passes.h"
 
+#include "llvm/Bitcode/BitcodeReader.h"
+#include "llvm/Bitcode/BitcodeWriter.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/Parallel.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/Target/TargetMachine.h"
 #include "llvm/TargetParser/Host.h"
 #include "llvm/TargetParser/SubtargetFeature.h"
+#include "llvm/Transforms/Utils/SplitModule.h"
 
 using namespace shardc;
 using namespace shardc::codegen;
@@ -29,6 +33,8 @@ public:
                                       Output output) const override;
 
 private:
+  llvm::Expected<std::string> compilePart(StringRef bitcode) const;
+
   std::unique_ptr<llvm::TargetMachine> machine;
 };
 } // namespace
@@ -148,6 +154,35 @@ static void exportKernel(llvm::Function &body) {
   builder.CreateRetVoid();
 }
 
+/// Threads can share no LLVM context, so the parts travel as bitcode. Their
+/// number is fixed, so that every machine makes the same file.
+static SmallVector<std::string> splitIntoBitcode(llvm::Module &module) {
+  constexpr unsigned kMaxParts = 8;
+  SmallVector<std::string> parts;
+  llvm::SplitModule(
+      module, kMaxParts,
+      [&](std::unique_ptr<llvm::Module> part) {
+        if (llvm::all_of(*part, std::mem_fn(&llvm::Function::isDeclaration)))
+          return;
+        llvm::raw_string_ostream stream(parts.emplace_back());
+        llvm::WriteBitcodeToFile(*part, stream);
+      },
+      /*PreserveLocals=*/true);
+  return parts;
+}
+
+llvm::Expected<std::string> CPUTarget::compilePart(StringRef bitcode) const {
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  auto module = llvm::parseBitcodeFile({bitcode, "kernels"}, context);
+  if (!module)
+    return module.takeError();
+  std::unique_ptr<llvm::TargetMachine> own =
+      createMachine(machine->getTargetTriple().getArchName(),
+                    machine->getTargetCPU(), machine->getTargetFeatureString());
+  return runBackend(**module, *own, Output::Program);
+}
+
 llvm::Expected<std::string> CPUTarget::compile(llvm::Module &module,
                                                Output output) const {
   module.setTargetTriple(machine->getTargetTriple());
@@ -157,8 +192,15 @@ llvm::Expected<std::string> CPUTarget::compile(llvm::Module &module,
     if (!function->isDeclaration())
       exportKernel(*function);
 
-  llvm::Expected<std::string> code = runBackend(module, *machine, output);
-  if (!code || output != Output::Program)
-    return code;
-  return linkSharedObject(*code);
+  if (output != Output::Program)
+    return runBackend(module, *machine, output);
+
+  // Each turns from bitcode into an object file.
+  SmallVector<std::string> parts = splitIntoBitcode(module);
+  if (llvm::Error error =
+          llvm::parallelForEachError(parts, [&](std::string &part) {
+            return compilePart(part).moveInto(part);
+          }))
+    return error;
+  return linkSharedObject(parts);
 }
