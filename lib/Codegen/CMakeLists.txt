@@ -13,6 +13,7 @@ shardc_library(ShardcCodegenPasses
   CPU/LowerToLoops.cpp
   CPU/PackWeights.cpp
   CPU/Prefetches.cpp
+  CPU/StreamingStores.cpp
   ElementEmitter.cpp
   Fuse.cpp
   FuseEpilogues.cpp

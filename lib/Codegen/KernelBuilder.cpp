@@ -108,6 +108,12 @@ Storage KernelBuilder::addRegisters(int64_t count, Type elementType) {
   return {memref::AllocaOp::create(*this, type), elementType, {}};
 }
 
+Storage KernelBuilder::addStackBuffer(int64_t count, Type elementType) {
+  Storage storage = addRegisters(count, getMemoryType(elementType));
+  storage.elementType = elementType;
+  return storage;
+}
+
 Storage KernelBuilder::addScratch(const Size &count, Type elementType) {
   return count == 1 ? addRegisters(1, elementType)
                     : addScratchBuffer(nn::getTensorType(count, elementType));

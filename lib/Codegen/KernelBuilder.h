@@ -69,6 +69,8 @@ public:
   Storage addScratchBuffer(Type tensorType);
   /// Memory that LLVM keeps in registers, if all positions in it are constant.
   Storage addRegisters(int64_t count, Type elementType);
+  /// The same, with elements as they are in a tensor's memory.
+  Storage addStackBuffer(int64_t count, Type elementType);
   /// A register for one element, and a buffer for more.
   Storage addScratch(const Size &count, Type elementType);
 

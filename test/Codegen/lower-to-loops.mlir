@@ -202,3 +202,20 @@ func.func @long_rows_prefetch(%x: tensor<512x2048xf32>) -> tensor<512x2048xf32> 
   %0 = nn.softmax %x dim = 1 : tensor<512x2048xf32>
   return %0 : tensor<512x2048xf32>
 }
+
+// -----
+
+// A run goes to a buffer, and from there the whole lines go past the cache.
+// CHECK-LABEL: @large_results_stream
+// CHECK: %[[BUFFER:.*]] = memref.alloca
+// CHECK-COUNT-2: scf.for
+// CHECK: memref.store %{{.*}}, %[[BUFFER]]
+// CHECK: arith.divui %intptr
+// CHECK-COUNT-2: scf.for
+// CHECK: vector.store {{.*}}nontemporal = true{{.*}}vector<16xf32>
+// CHECK: scf.for
+// CHECK: llvm.fence
+func.func @large_results_stream(%x: tensor<4194304xf32>) -> tensor<4194304xf32> {
+  %0 = arith.negf %x : tensor<4194304xf32>
+  return %0 : tensor<4194304xf32>
+}

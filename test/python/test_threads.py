@@ -8,7 +8,7 @@ import torch.nn.functional as F
 
 import shardc
 from comparison import assert_same, cases, randint, randn
-from shardc import Mesh
+from shardc import Mesh, Shard
 
 pytestmark = pytest.mark.cpu_only
 
@@ -38,6 +38,25 @@ def test_threads_change_no_bit(function, args, tmp_path):
     exactly = {} if expected.dtype == torch.float64 else {"rtol": 0, "atol": 0}
     for threads in (2, 5):
         assert_same(shardc.load(tmp_path / "m.shard", threads=threads)(*args), expected, **exactly)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(
+    ("function", "shape", "dim"),
+    [
+        (lambda x: x.softmax(1), (283, 30011), 0),
+        (lambda x: F.layer_norm(x, [30011]), (283, 30011), 1),
+        (lambda x: (x.neg(), (x * 3).double()), (8_500_003,), 0),
+        (lambda x: (x + 1).bfloat16(), (1201, 14009), 1),
+        (lambda x: x > 0, (34_000_001,), 0),
+        (lambda x: torch.cat([x[:, :3], x * 2, x[:, 5:]], 1), (211, 20011), 0),
+    ],
+    ids=["rows", "gaps", "two_results", "bf16", "bool", "concat"],
+)
+def test_results_that_bypass_the_cache(function, shape, dim, threads):
+    x = randn(*shape)
+    program = shardc.compile(function, (x,), Mesh(x=2), in_placements=[Shard(dim)], threads=threads)
+    assert_same(program(x), function(x))
 
 
 def test_any_thread_can_fail_the_call():

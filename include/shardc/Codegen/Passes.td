@@ -217,14 +217,16 @@ def LowerToLoopsPass : Pass<"cpu-lower-to-loops", "::mlir::ModuleOp"> {
   let description = [{
     A kernel loops over its rows, and makes as few passes over each as its
     reductions allow. Loops are split until no index needs a division, and cut
-    where the pieces of a concat meet.
+    where the pieces of a concat meet. A result of 16 MiB or more is written
+    past the cache, with non-temporal stores.
 
     The launches get the `sizes` and the scratch results that the loops need.
     Large ones get `exec.sharing`, if their rows or elements are independent.
   }];
   let dependentDialects = ["::mlir::LLVM::LLVMDialect",
                            "::mlir::memref::MemRefDialect",
-                           "::mlir::scf::SCFDialect"];
+                           "::mlir::scf::SCFDialect",
+                           "::mlir::vector::VectorDialect"];
 }
 
 def ExpandMathPass : Pass<"cpu-expand-math", "::mlir::ModuleOp"> {

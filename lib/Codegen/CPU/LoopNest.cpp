@@ -1,6 +1,7 @@
 //===- LoopNest.cpp - Loops whose innermost one vectorizes ----------------===//
 
 #include "LoopNest.h"
+#include "StreamingStores.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/LLVMIR/LLVMAttrs.h"
@@ -214,7 +215,9 @@ static scf::ForOp emitTrips(KernelBuilder &builder, Variable loop, Strip strip,
 static void emitStrips(KernelBuilder &builder, Variable loop, int64_t length,
                        const Sharing &sharing, function_ref<void(Strip)> body) {
   Strip all = getTrips(builder, loop, sharing);
-  bool isEven = builder.space.getExtent(loop).divideExactly(length).has_value();
+  bool isEven =
+      builder.space.getExtent(loop).divideExactly(length) &&
+      (!sharing || sharing->loop != loop || sharing->multiple % length == 0);
   emitFor(builder, all, length, [&](Value start) {
     Value end =
         arith::AddIOp::create(builder, start, builder.buildSize(length));
@@ -302,6 +305,10 @@ namespace {
 struct NestEmitter {
   void refineAndEmit(LoopNest nest);
   void emitRefined(const LoopNest &nest, std::optional<Variable> transposed);
+  void emitRuns(const LoopNest &nest, bool streams);
+  /// Gives each element of `nest.streams` to `store`, with that stream's index.
+  void emitPoint(const LoopNest &nest,
+                 function_ref<void(unsigned, Value)> store = nullptr);
 
   KernelBuilder &builder;
   LoopNest::Body body;
@@ -331,22 +338,51 @@ void NestEmitter::refineAndEmit(LoopNest nest) {
   });
 }
 
+void NestEmitter::emitPoint(const LoopNest &nest,
+                            function_ref<void(unsigned, Value)> store) {
+  ElementEmitter emitter(builder);
+  SmallVector<Value> values;
+  for (const auto &[tensor, position] : nest.elements)
+    values.push_back(emitter.emit(tensor, position));
+  body(values, nest.positions);
+  for (auto [index, stream] : llvm::enumerate(nest.streams)) {
+    if (store)
+      store(index, values[stream.element]);
+    else
+      builder.store(values[stream.element], stream.storage,
+                    nest.positions.front());
+  }
+}
+
+/// Whether the innermost loop writes long runs of each stream, with no gaps.
+static bool canStream(KernelBuilder &builder, const LoopNest &nest) {
+  if (nest.streams.empty() || nest.loops.empty())
+    return false;
+  IndexSpace &space = builder.space;
+  Variable innermost = nest.loops.back();
+  const Index &position = nest.positions.front();
+  for (const LoopNest::Stream &stream : nest.streams) {
+    Index gaps = builder.countGaps(stream.storage, position);
+    for (const Index::Term &term : gaps.getTerms())
+      if (term.variable == innermost || space.getQuotient(term.variable))
+        return false;
+  }
+  return position.getStride(innermost) == 1 &&
+         space.getLowerBound(space.getExtent(innermost)) >=
+             LoopNest::kShortRunLength;
+}
+
 void NestEmitter::emitRefined(const LoopNest &nest,
                               std::optional<Variable> transposed) {
-  auto point = [&] {
-    ElementEmitter emitter(builder);
-    SmallVector<Value> values;
-    for (const auto &[tensor, position] : nest.elements)
-      values.push_back(emitter.emit(tensor, position));
-    body(values, nest.positions);
-  };
+  auto point = [&] { emitPoint(nest); };
   if (nest.share && nest.loops.empty()) {
     // One thread gets the only trip.
     Variable once = builder.space.addVariable(1);
     return emitPlainLoops(builder, once, SharedLoop{once, *nest.share, 1},
                           point);
   }
-  if (!afterRun &&
+  bool streams = !transposed && canStream(builder, nest);
+  if (!afterRun && !streams &&
       (nest.prefetches.empty() || transposed || nest.loops.empty())) {
     Sharing sharing = chooseSharedLoop(builder.space, nest, transposed);
     if (transposed && !nest.keepsOrder)
@@ -357,19 +393,42 @@ void NestEmitter::emitRefined(const LoopNest &nest,
     point();
     return afterRun();
   }
+  emitRuns(nest, streams);
+}
+
+void NestEmitter::emitRuns(const LoopNest &nest, bool streams) {
   Variable innermost = nest.loops.back();
-  emitPlainLoops(builder, ArrayRef(nest.loops).drop_back(), std::nullopt, [&] {
-    bool prefetches = !nest.prefetches.empty();
-    int64_t length =
-        prefetches ? LoopNest::kPrefetchRunLength : LoopNest::kRunLength;
-    emitStrips(builder, innermost, length, std::nullopt, [&](Strip run) {
-      emitPrefetches(builder, nest, run);
-      scf::ForOp loop = emitTrips(builder, innermost, run, point);
-      if (prefetches)
-        interleave(loop);
-      if (afterRun)
-        afterRun();
+  bool isShort = streams || !nest.prefetches.empty();
+  int64_t length = isShort ? LoopNest::kShortRunLength : LoopNest::kRunLength;
+  SmallVector<Storage> buffers;
+  if (streams)
+    for (const LoopNest::Stream &stream : nest.streams)
+      buffers.push_back(
+          builder.addStackBuffer(length, stream.storage.elementType));
+
+  auto emitRun = [&](Strip run) {
+    auto stage = [&](unsigned stream, Value value) {
+      Value offset = arith::SubIOp::create(
+          builder, builder.buildIndex(innermost), run.start);
+      builder.store(value, buffers[stream], builder.addIndex(offset, length));
+    };
+    emitPrefetches(builder, nest, run);
+    scf::ForOp loop = emitTrips(builder, innermost, run, [&] {
+      streams ? emitPoint(nest, stage) : emitPoint(nest);
     });
+    if (isShort)
+      interleave(loop);
+    builder.bind(innermost, run.start);
+    for (auto [stream, buffer] : llvm::zip(nest.streams, buffers))
+      emitStreamingCopy(builder, buffer,
+                        arith::SubIOp::create(builder, run.end, run.start),
+                        stream.storage, nest.positions.front());
+    if (afterRun)
+      afterRun();
+  };
+  Sharing sharing = chooseSharedLoop(builder.space, nest, std::nullopt);
+  emitPlainLoops(builder, ArrayRef(nest.loops).drop_back(), sharing, [&] {
+    emitStrips(builder, innermost, length, sharing, emitRun);
   });
 }
 

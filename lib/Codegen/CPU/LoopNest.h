@@ -19,13 +19,21 @@ struct LoopNest {
   using Body = function_ref<void(ValueRange values, ArrayRef<Index> positions)>;
 
   /// The innermost loop of a nest with an `afterRun` stops this often, and that
-  /// of one that prefetches more often, lest the requests come in bursts.
-  static constexpr int64_t kRunLength = 2048, kPrefetchRunLength = 256;
+  /// of one that prefetches or streams more often, lest requests come in
+  /// bursts.
+  static constexpr int64_t kRunLength = 2048, kShortRunLength = 256;
 
   /// Memory to fetch meanwhile, `ahead` elements past the first of `positions`.
   struct Prefetch {
     Storage storage;
     Size ahead;
+  };
+
+  /// A result in which the nest itself stores one of `elements`, at the first
+  /// of `positions`. It goes past the cache if the innermost loop allows.
+  struct Stream {
+    unsigned element;
+    Storage storage;
   };
 
   /// Adds a loop inside the others, unless `extent` is 1. Returns its index.
@@ -41,6 +49,7 @@ struct LoopNest {
   /// What the body writes at the first of `positions`, since it may have gaps.
   SmallVector<Storage, 1> written;
   SmallVector<Prefetch, 0> prefetches;
+  SmallVector<Stream, 0> streams;
   /// Whether the points must be visited in the order of the loops.
   bool keepsOrder = false;
   /// If set, a thread visits only its share of the points.

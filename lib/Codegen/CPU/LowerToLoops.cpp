@@ -5,6 +5,7 @@
 #include "../ScalarOps.h"
 #include "LoopNest.h"
 #include "Prefetches.h"
+#include "StreamingStores.h"
 
 #include "shardc/Codegen/Passes.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
@@ -13,6 +14,7 @@
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "mlir/IR/TypeUtilities.h"
 
 namespace shardc::codegen {
@@ -51,7 +53,8 @@ namespace {
 /// Emits one pass over one row.
 class RowPassEmitter {
 public:
-  RowPassEmitter(KernelBuilder &builder, const RowPass &pass, const Index &row,
+  RowPassEmitter(KernelBuilder &builder, const Kernel &kernel,
+                 const RowPass &pass, const Index &row,
                  ArrayRef<LoopNest::Prefetch> prefetches = {});
   void emit(std::optional<ThreadShare> share = std::nullopt);
 
@@ -75,8 +78,8 @@ private:
 };
 } // namespace
 
-RowPassEmitter::RowPassEmitter(KernelBuilder &builder, const RowPass &pass,
-                               const Index &row,
+RowPassEmitter::RowPassEmitter(KernelBuilder &builder, const Kernel &kernel,
+                               const RowPass &pass, const Index &row,
                                ArrayRef<LoopNest::Prefetch> prefetches)
     : builder(builder), row(row) {
   nest.prefetches.assign(prefetches);
@@ -87,18 +90,23 @@ RowPassEmitter::RowPassEmitter(KernelBuilder &builder, const RowPass &pass,
     nn::ReduceOp reduction = stage.getReduction();
     nest.elements.push_back({stage.getElements(), position});
 
-    for (unsigned result : stage.results)
-      target.storages.push_back(builder.getResult(result));
+    for (unsigned result : stage.results) {
+      const Storage &storage = builder.getResult(result);
+      if (!reduction)
+        nest.written.push_back(storage);
+      if (!reduction && isWorthStreaming(kernel, pass, result))
+        nest.streams.push_back({unsigned(targets.size() - 1), storage});
+      else
+        target.storages.push_back(storage);
+    }
     if (stage.results.empty()) {
       Size length = reduction ? 1 : pass.length;
       target.storages = {
           builder.addScratch(length, getElementTypeOrSelf(stage.value))};
       target.storages.front().origin = row * length;
     }
-    if (!reduction) {
-      nest.written.append(target.storages);
+    if (!reduction)
       continue;
-    }
     nn::Combiner combiner = reduction.getCombiner();
     target.partial.emplace(builder, combiner,
                            getRegisterType(stage.value.getType()), 1,
@@ -143,7 +151,7 @@ void RowPassEmitter::emit(std::optional<ThreadShare> share) {
   for (Target &target : targets) {
     if (target.partial)
       store(target, (target.total ? target.total : target.partial)->get(), row);
-    if (!builder.findStorage(target.value))
+    if (!target.storages.empty() && !builder.findStorage(target.value))
       builder.setStorage(target.value, target.storages.front());
   }
 }
@@ -156,7 +164,7 @@ static void emitRows(KernelBuilder &builder, const Kernel &kernel) {
   if (kernel.rows == 1 && kernel.passes.size() == 1 &&
       llvm::all_of(kernel.passes.front().stages, isPlainResult)) {
     const RowPass &pass = kernel.passes.front();
-    return RowPassEmitter(builder, pass, {})
+    return RowPassEmitter(builder, kernel, pass, {})
         .emit(shareIfLarge(builder, pass.length));
   }
   RowPrefetches planned = planPrefetches(builder, kernel);
@@ -167,7 +175,8 @@ static void emitRows(KernelBuilder &builder, const Kernel &kernel) {
       builder, kernel.rows,
       [&](const Index &row) {
         for (const RowPass &pass : kernel.passes)
-          RowPassEmitter(builder, pass, row, planned.getFor(pass)).emit();
+          RowPassEmitter(builder, kernel, pass, row, planned.getFor(pass))
+              .emit();
       },
       kernel.rows == 1 ? std::nullopt : shareIfLarge(builder, elements));
 }
@@ -285,6 +294,7 @@ static FailureOr<KernelNeeds> lowerKernel(const Kernel &kernel) {
     emitLoneStage(builder, kernel.loneStage);
   else
     emitRows(builder, kernel);
+  emitStreamingFence(builder);
   return builder.finish();
 }
 

@@ -2,6 +2,7 @@
 
 #include "Prefetches.h"
 #include "../Access.h"
+#include "StreamingStores.h"
 
 using namespace shardc;
 using namespace shardc::codegen;
@@ -45,6 +46,7 @@ RowPrefetches codegen::planPrefetches(KernelBuilder &builder,
     for (const Stage &stage : pass->stages)
       if (!stage.getReduction())
         for (unsigned result : stage.results)
-          planned.list.push_back({builder.getResult(result), 0});
+          if (!isWorthStreaming(kernel, *pass, result))
+            planned.list.push_back({builder.getResult(result), 0});
   return planned;
 }
