@@ -24,8 +24,9 @@ namespace shardc::runtime {
 static constexpr int64_t kMaxDotRows = 24, kTermsPerDotRow = 12;
 /// Up to here, the tiles of a strip may each widen it for themselves.
 static constexpr int64_t kMaxTilesOnHalves = 3;
-/// How many rows ahead a tile prefetches the strip that it is reading.
-static constexpr int64_t kPrefetchRows = 16;
+/// How many rows ahead a tile prefetches the strip that it is reading. That
+/// must cover the latency of memory under load.
+static constexpr int64_t kPrefetchRows = 64;
 
 static int64_t divideUp(int64_t lhs, int64_t rhs) {
   return (lhs + rhs - 1) / rhs;

@@ -61,18 +61,23 @@ void Meeting::arrive(size_t self, const Operation &operation) {
   own.shareEnd = isSliced ? getCut(self + 1) : bytes;
 
   uint64_t numChunks = countChunks(own.shareEnd - own.shareBegin);
-  own.tickets = ++own.round << 32 | numChunks;
-  numUnfinishedChunks += numChunks;
-  if (++numArrivals == own.round * members.size())
+  own.tickets.store(++own.round << 32 | numChunks, std::memory_order_release);
+  if (countEarly(self, progress += kOneArrival + numChunks) == 0)
     notifier.notifyAll();
 }
 
+int32_t Meeting::countEarly(size_t self, uint64_t seen) const {
+  return int32_t(seen / kOneArrival - members[self].round * members.size());
+}
+
 bool Meeting::haveAllArrived(size_t self) const {
-  return numArrivals >= members[self].round * members.size();
+  return countEarly(self, progress) >= 0;
 }
 
 bool Meeting::isFinished(size_t self) const {
-  return numFinishedRounds >= members[self].round;
+  uint64_t seen = progress;
+  int32_t numEarly = countEarly(self, seen);
+  return numEarly > 0 || (numEarly == 0 && seen % kOneArrival == 0);
 }
 
 void Meeting::work(size_t self) {
@@ -83,16 +88,14 @@ void Meeting::work(size_t self) {
     while (uint32_t numLeft = claim(other.tickets, own.round)) {
       runChunk(own, owner,
                countChunks(other.shareEnd - other.shareBegin) - numLeft);
-      if (--numUnfinishedChunks == 0) {
-        numFinishedRounds = own.round;
+      if (--progress % kOneArrival == 0)
         notifier.notifyAll();
-      }
     }
   }
 }
 
 void Meeting::reset() {
-  numArrivals = numUnfinishedChunks = numFinishedRounds = 0;
+  progress = 0;
   for (Member &member : members) {
     member.tickets = member.round = 0;
     member.isAttending = false;

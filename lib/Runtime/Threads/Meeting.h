@@ -49,6 +49,7 @@ public:
 
 private:
   static constexpr int64_t kCacheLine = 64;
+  static constexpr uint64_t kOneArrival = uint64_t(1) << 32;
 
   struct Member {
     /// The round in the high half, and in the low the number of chunks of this
@@ -70,15 +71,17 @@ private:
     std::vector<std::byte *> destinations;
   };
 
+  /// How many members `seen` has in the round after that of `self`. It is
+  /// negative while some have yet to arrive in that one.
+  int32_t countEarly(size_t self, uint64_t seen) const;
   void findSources(size_t owner, std::span<const std::byte *> sources) const;
   void runChunk(Member &worker, size_t owner, int64_t chunk);
 
   std::vector<Member> members;
 
-  /// Counts up through all rounds.
-  alignas(kCacheLine) std::atomic<uint64_t> numArrivals = 0;
-  std::atomic<uint64_t> numUnfinishedChunks = 0;
-  std::atomic<uint64_t> numFinishedRounds = 0;
+  /// The arrivals of all rounds in the high half, and the unfinished chunks in
+  /// the low. As one word, it crosses between cores least often.
+  alignas(kCacheLine) std::atomic<uint64_t> progress = 0;
   Notifier notifier;
 };
 

@@ -34,10 +34,13 @@ Notifier::Duration Notifier::chooseSpinTime(int numThreads) {
 void Notifier::waitUntil(FunctionRef<bool()> condition, Duration spinTime) {
   if (condition())
     return;
-  for (auto deadline = steady_clock::now() + spinTime;
-       steady_clock::now() < deadline; relaxProcessor())
-    if (condition())
-      return;
+  // Reading the clock takes longer than a look at the condition.
+  constexpr int kLooksAtOnce = 16;
+  for (auto now = steady_clock::now(), deadline = now + spinTime;
+       now < deadline; now = steady_clock::now())
+    for (int look = 0; look < kLooksAtOnce; ++look, relaxProcessor())
+      if (condition())
+        return;
 
   // A notifier either sees this sleeper, or has made the condition true before.
   ++numSleepers;
