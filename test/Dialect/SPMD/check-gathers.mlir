@@ -38,6 +38,23 @@ module attributes {spmd.mesh = #spmd.mesh<x = 2>} {
 
 // -----
 
+module attributes {spmd.mesh = #spmd.mesh<x = 4>} {
+  func.func @a_free_result_does_not_ask(%x: tensor<8xf32> {spmd.placement = #spmd.placement<shard(0)>}) -> tensor<2x4xf32> {
+    %0 = nn.reshape %x : tensor<8xf32> -> tensor<2x4xf32>
+    // expected-warning @+1 {{input 'arg0' is gathered whole along x}}
+    return %0 : tensor<2x4xf32>
+  }
+
+  func.func @an_open_axis_does_not_ask(%x: tensor<8xf32> {spmd.placement = #spmd.placement<shard(0)>}) -> tensor<2x4xf32> {
+    %0 = nn.reshape %x : tensor<8xf32> -> tensor<2x4xf32>
+    // expected-warning @+1 {{input 'arg0' is gathered whole along x}}
+    %1 = spmd.constrain %0 : tensor<2x4xf32> to #spmd.placement<?>
+    return %1 : tensor<2x4xf32>
+  }
+}
+
+// -----
+
 module attributes {spmd.mesh = #spmd.mesh<x = 2>, spmd.options = {strict = true}} {
   func.func @strict(%x: tensor<8xf32> {spmd.placement = #spmd.placement<shard(0)>}) -> tensor<8xf32> {
     // expected-error @+1 {{input 'arg0' is gathered whole along x}}

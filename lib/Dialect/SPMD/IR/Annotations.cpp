@@ -270,6 +270,9 @@ LogicalResult SPMDDialect::verifyOperationAttribute(Operation *op,
     return success();
   if (isa<ModuleOp>(op) && attr.getName() == kOptionsAttrName)
     return verifyOptions(cast<ModuleOp>(op));
+  if (attr.getName() == kUnaskedAttrName &&
+      isa<DenseI64ArrayAttr>(attr.getValue()))
+    return success();
   auto sharding = dyn_cast<ShardingAttr>(attr.getValue());
   if (!sharding || attr.getName() != kShardingAttrName)
     return op->emitOpError()

@@ -20,7 +20,11 @@ static const Layout &getDemand(OpOperand &use) {
   return getSharding(use.getOwner()).getOperands()[use.getOperandNumber()];
 }
 
-static bool statesItsLayouts(Operation *op) {
+static bool statesItsLayout(OpOperand &use) {
+  Operation *op = use.getOwner();
+  if (auto unasked = op->getAttrOfType<DenseI64ArrayAttr>(kUnaskedAttrName))
+    if (llvm::is_contained(unasked.asArrayRef(), use.getOperandNumber()))
+      return false;
   return op->hasTrait<nn::MovesShards>() || isa<PerRankOp, func::ReturnOp>(op);
 }
 
@@ -85,7 +89,7 @@ struct CheckGathersPass : spmd::impl::CheckGathersPassBase<CheckGathersPass> {
     SmallVector<Gather> gathers;
     SmallVector<OpOperand *> stated;
     for (OpOperand &use : value.getUses()) {
-      if (statesItsLayouts(use.getOwner())) {
+      if (statesItsLayout(use)) {
         stated.push_back(&use);
         continue;
       }

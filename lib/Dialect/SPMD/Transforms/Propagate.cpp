@@ -87,6 +87,32 @@ static void addWeights(FunctionPlan &plan, const Weights &weights) {
   chooseCuts(plan, std::move(uncut));
 }
 
+/// A free result and an open axis get placements, which cannot keep every cut.
+/// Once those are written down, only this tells them from the user's.
+static void noteUnaskedGathers(FunctionPlan &plan) {
+  auto isUnasked = [&](OpOperand &use) {
+    Constraint *constraint = plan.findConstraint(use.getOwner());
+    if (!constraint && (!isa<func::ReturnOp>(use.getOwner()) ||
+                        plan.getRequiredLayout(use.getOperandNumber())))
+      return false;
+    Axes kept = plan.getDemand(use)->getSplitAxes();
+    return llvm::any_of(plan.getOffer(use.get())->getSplitAxes(),
+                        [&](const Axis &axis) {
+                          return !overlaps(axis, kept) &&
+                                 (!constraint || constraint->isOpen(axis));
+                        });
+  };
+  for (Operation &op : plan.function.front()) {
+    SmallVector<int64_t> operands;
+    for (OpOperand &use : op.getOpOperands())
+      if (isUnasked(use))
+        operands.push_back(use.getOperandNumber());
+    if (!operands.empty())
+      op.setAttr(kUnaskedAttrName,
+                 DenseI64ArrayAttr::get(op.getContext(), operands));
+  }
+}
+
 static void writeBack(FunctionPlan &plan, Weights &weights) {
   func::FuncOp function = plan.function;
   MLIRContext *context = function.getContext();
@@ -142,6 +168,7 @@ static void propagate(func::FuncOp function, Weights &weights) {
   spreadAxes(plan);
 
   settleByCost(plan);
+  noteUnaskedGathers(plan);
   writeBack(plan, weights);
 }
 

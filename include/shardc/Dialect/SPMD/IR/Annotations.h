@@ -15,6 +15,7 @@ inline constexpr StringLiteral kGradPlacementAttrName = "spmd.grad_placement";
 inline constexpr StringLiteral kLayoutAttrName = "spmd.layout";
 inline constexpr StringLiteral kShardingAttrName = "spmd.sharding";
 inline constexpr StringLiteral kCarriedAttrName = "spmd.carried";
+inline constexpr StringLiteral kUnaskedAttrName = "spmd.unasked";
 
 /// The mesh of the module that is or holds `op`.
 Mesh getMesh(Operation *op);

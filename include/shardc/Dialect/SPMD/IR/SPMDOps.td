@@ -26,8 +26,9 @@ def SPMD_ConstrainOp : SPMD_Op<"constrain", [SameOperandsAndResultType]> {
     %y = spmd.constrain %x : tensor<4x8xf32> to #spmd.placement<shard(1)>
     ```
 
-    An axis with `?` keeps whatever split the value has there. `grad` and a
-    second placement constrain the gradient, which is otherwise left free.
+    An axis with `?` keeps the value's split, or the nearest that a placement
+    describes. `grad` and a second placement constrain the gradient, which is
+    otherwise left free.
 
     ```mlir
     %y = spmd.constrain %x : tensor<4x8xf32> to #spmd.placement<?, shard(1)>

@@ -15,6 +15,10 @@ Constraint::Constraint(const Placements &target, Shape shape, Mesh mesh)
       placement.dim += this->shape.size();
 }
 
+bool Constraint::isOpen(const Axis &axis) const {
+  return target[*mesh.findAxis(axis.name)].kind == Open;
+}
+
 void Constraint::enforce() {
   for (auto [wanted, placement] : zip_equal(target, current))
     if (wanted.kind != Open)

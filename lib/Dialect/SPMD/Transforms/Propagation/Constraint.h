@@ -15,6 +15,7 @@ public:
 
   const Placements &getPlacements() const { return current; }
   Layout getLayout() const { return spmd::getLayout(current, shape, mesh); }
+  bool isOpen(const Axis &axis) const;
 
   /// Gives the axes that are not open their placements.
   void enforce();
