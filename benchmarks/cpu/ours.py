@@ -30,7 +30,7 @@ def forward(ranks: int = CORES, threads: int = 1) -> Trial:
 
 def compiling() -> Trial:
     text = _compile_forward(CORES, 1).mlir()
-    return Trial(lambda: compile_module(text, "cpu", []))
+    return Trial(lambda: compile_module(text))
 
 
 def decode(batch: int, dtype: torch.dtype = torch.float32) -> Trial:

@@ -66,7 +66,7 @@ struct Report {
   Report(const runtime::Program &program, size_t entry,
          const runtime::Sizes &sizes);
 
-  /// As in "main on dp = 2, tp = 4 (8 ranks), with batch = 32".
+  /// As in "main on dp = 2, tp = 4, 8 ranks, at batch = 32".
   std::string title;
   std::vector<Tensor> tensors;
   std::vector<Collective> collectives;

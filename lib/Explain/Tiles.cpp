@@ -11,7 +11,8 @@ using namespace shardc::runtime;
 
 namespace shardc::explain {
 
-/// Beyond these, a rank or a run would be smaller than a pixel.
+/// More ranks, or more runs of a tile along a dimension, could not be told
+/// apart.
 static constexpr int kMaxRanks = 4096;
 static constexpr size_t kMaxRuns = 16;
 
@@ -33,11 +34,12 @@ public:
   Drawing(const format::Program &program, const Sizes &sizes,
           const format::Region &region);
 
-  void drawTensor(Markup &out) const;
+  void drawTensor(Markup &out);
   void drawMesh(Markup &out) const;
 
 private:
-  std::vector<Run> findRuns(std::optional<size_t> dim, int rank) const;
+  std::vector<Run> findRuns(std::optional<size_t> dim, int rank);
+  bool isInFront(int rank) const;
 
   const format::Program &program;
   const Sizes &sizes;
@@ -47,6 +49,8 @@ private:
   std::vector<std::optional<size_t>> tiles;
   /// The dimensions that go down and across.
   std::optional<size_t> down, across;
+  /// Whether runs, or tiles behind those drawn, have been left out.
+  bool isSchematic = false;
 };
 } // namespace
 
@@ -115,51 +119,68 @@ Drawing::Drawing(const format::Program &program, const Sizes &sizes,
     down = std::ranges::min(dims);
 }
 
-std::vector<Run> Drawing::findRuns(std::optional<size_t> dim, int rank) const {
+std::vector<Run> Drawing::findRuns(std::optional<size_t> dim, int rank) {
   std::vector<Run> runs = {{0, 1}};
   if (!dim)
     return runs;
-  // Until the last split factor, a run is cut into one for each index.
-  double unit = 1;
-  int64_t pending = 1;
+  // Until the last split factor, a run is cut into one for each index. If those
+  // are too many, fewer and wider ones stand for them.
+  double indices = 1;
   for (const auto *factor : *region.dims()->Get(*dim)->factors()) {
     RankSizes values = sizes.on(rank);
     int64_t size = values[factor->size()], extent = values[factor->extent()];
     if (extent == size) {
-      pending = std::min<double>(double(pending) * size, kMaxRuns);
-      unit /= size;
+      indices *= size;
       continue;
     }
+    size_t room = kMaxRuns / runs.size();
+    size_t count = std::min<double>(indices, room);
+    isSchematic |= count < indices;
+    double start = double(values[factor->start()]) / size;
     std::vector<Run> finer;
     for (Run run : runs)
-      for (int64_t i = 0; i < pending && finer.size() < kMaxRuns; ++i)
-        finer.push_back(
-            {run.start + (i + double(values[factor->start()]) / size) * unit,
-             unit * extent / size});
+      for (size_t i = 0; i < count; ++i)
+        finer.push_back({run.start + (i + start) * run.length / count,
+                         run.length / count * extent / size});
     runs = std::move(finer);
-    unit /= size;
-    pending = extent;
+    indices = extent;
   }
   return runs;
 }
 
-void Drawing::drawTensor(Markup &out) const {
+/// Whether `rank` has index 0 of each dimension that is not drawn.
+bool Drawing::isInFront(int rank) const {
+  for (size_t dim = 0; dim < region.dims()->size(); ++dim)
+    for (const auto *factor : *region.dims()->Get(dim)->factors())
+      if (dim != down && dim != across && sizes.on(rank)[factor->start()] > 0)
+        return false;
+  return true;
+}
+
+void Drawing::drawTensor(Markup &out) {
   Rectangle area = kTensorArea;
   if (!down)
     area.height /= 3;
   drawCell(out, area, std::nullopt, "");
-  for (size_t tile = 0; tile < holders.size(); ++tile)
-    for (Run rows : findRuns(down, holders[tile].front()))
-      for (Run columns : findRuns(across, holders[tile].front()))
+  for (size_t tile = 0; tile < holders.size(); ++tile) {
+    int rank = holders[tile].front();
+    if (!isInFront(rank)) {
+      isSchematic = true;
+      continue;
+    }
+    for (Run rows : findRuns(down, rank))
+      for (Run columns : findRuns(across, rank))
         drawCell(out,
                  {area.x + columns.start * area.width,
                   area.y + rows.start * area.height,
                   columns.length * area.width, rows.length * area.height},
                  tile, formatRanks(holders[tile], 2));
-  drawCaption(out, area,
-              down     ? concat("dim ", *down, " down, ", *across, " across")
-              : across ? "a vector"
-                       : "a scalar");
+  }
+  std::string caption =
+      down     ? concat("dim ", *down, " down, ", *across, " across")
+      : across ? "a vector"
+               : "a scalar";
+  drawCaption(out, area, isSchematic ? caption + " (sketch)" : caption);
 }
 
 void Drawing::drawMesh(Markup &out) const {

@@ -16,7 +16,6 @@ namespace shardc::runtime {
 
 /// As for the header of a safetensors file, which says more of each tensor.
 static constexpr uint64_t kMaxIndexBytes = 100'000'000;
-static constexpr size_t kMaxNesting = 16;
 
 /// Prefers a single file to an index, as transformers does.
 static std::string findMainFile(const fs::path &path) {
@@ -59,8 +58,8 @@ void Checkpoint::readIndex() {
     refuseIndex(path, "it has ", bytes, " bytes");
   std::string text(bytes, '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
-  if (findDeepNesting(text, kMaxNesting))
-    refuseIndex(path, "it is nested more than ", kMaxNesting, " deep");
+  if (findDeepNesting(text, kMaxJsonNesting))
+    refuseIndex(path, "it is nested more than ", kMaxJsonNesting, " deep");
   json index = json::parse(text, /*cb=*/nullptr, /*allow_exceptions=*/false);
   if (!index.is_object())
     refuseIndex(path, "it is not a JSON object");

@@ -5,6 +5,7 @@
 #include "Error.h"
 
 #include <cstdio>
+#include <filesystem>
 #include <random>
 #include <utility>
 
@@ -50,14 +51,19 @@ void File::replace(const std::string &path, FunctionRef<void(File &)> write) {
       stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode))
     failArgument("cannot write '", path, "': it is not a regular file");
 
-  std::string draft = concat(path, ".", std::random_device()(), ".tmp");
+  // A link stays, and what it leads to is replaced.
+  std::error_code isNew;
+  std::string target = std::filesystem::canonical(path, isNew);
+  if (isNew)
+    target = path;
+  std::string draft = concat(target, ".", std::random_device()(), ".tmp");
   File file(
       ::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666),
       path);
   try {
     write(file);
     if (fsync(file.descriptor) != 0 ||
-        std::rename(draft.c_str(), path.c_str()) != 0)
+        std::rename(draft.c_str(), target.c_str()) != 0)
       failSystem("cannot write '", path, "'");
   } catch (...) {
     unlink(draft.c_str());

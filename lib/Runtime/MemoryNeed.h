@@ -15,7 +15,7 @@ LocalRanks checkLocalRanks(LocalRanks local);
 /// the cgroup has. Linux would grant it, and kill the process later.
 void checkFitsHostMemory(const Program &program, LocalRanks local);
 
-/// As in "a rank needs 4096 bytes".
+/// As in "a rank needs 4096 bytes (0.0 GiB) of memory".
 std::string describeRankNeed(const Program &program);
 
 } // namespace shardc::runtime

@@ -16,8 +16,8 @@ namespace shardc::runtime {
 
 /// The limit of the reference implementation.
 static constexpr uint64_t kMaxHeaderBytes = 100'000'000;
-/// A header needs three levels, and no framework has more dimensions.
-static constexpr size_t kMaxNesting = 16, kMaxDims = 64;
+/// No framework has more.
+static constexpr size_t kMaxDims = 64;
 
 /// Indexed by `shardrt_dtype`.
 static constexpr std::string_view kStoredDtypes[] = {
@@ -43,8 +43,8 @@ static std::string readHeader(const File &file) {
            fileBytes, " and with a limit of ", kMaxHeaderBytes);
   std::string header(headerBytes, '\0');
   file.read(sizeof(headerBytes), std::as_writable_bytes(std::span(header)));
-  if (findDeepNesting(header, kMaxNesting))
-    refuse(file, "its header is nested more than ", kMaxNesting, " deep");
+  if (findDeepNesting(header, kMaxJsonNesting))
+    refuse(file, "its header is nested more than ", kMaxJsonNesting, " deep");
   return header;
 }
 

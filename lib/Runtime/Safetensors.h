@@ -19,6 +19,9 @@
 
 namespace shardc::runtime {
 
+/// A header or an index needs three levels.
+constexpr size_t kMaxJsonNesting = 16;
+
 struct StoredTensor {
   std::string name;
   /// Empty if the runtime lacks the type, which only matters to who needs it.

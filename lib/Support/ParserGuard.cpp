@@ -10,7 +10,9 @@
 using namespace shardc;
 
 static void giveUp(int) {
-  constexpr std::string_view message = "error: cannot parse the input\n";
+  constexpr std::string_view message =
+      "error: the parser crashed; please report this unless a syntax error is "
+      "shown above\n";
   std::ignore = write(STDERR_FILENO, message.data(), message.size());
   _exit(EXIT_FAILURE);
 }

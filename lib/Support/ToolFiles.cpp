@@ -58,6 +58,10 @@ static std::error_code write(StringRef path, StringRef contents) {
     raw_fd_ostream stream(path, error);
     return error ? error : writeAll(stream, contents);
   }
+  // Nor must a link.
+  SmallString<128> target;
+  if (!sys::fs::real_path(path, target))
+    path = target;
   auto draft = sys::fs::TempFile::create(path + ".%%%%%%.tmp");
   if (!draft)
     return errorToErrorCode(draft.takeError());

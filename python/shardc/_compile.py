@@ -86,10 +86,8 @@ def compile(
     Raises:
         Error: If the model, an option or a placement cannot be compiled.
     """
-    if target not in ("cpu", "cuda"):
-        raise Error(f"target={target!r} is not supported")
     launch = Launch(devices, transport, timeout, process_group, threads)
-    flags = compiler_flags(wire_format, memory_limit, cost_model, strict)
+    flags = compiler_flags(target, wire_format, memory_limit, cost_model, strict)
     _expect("model", model, callable(model), "a module or a function")
     _expect("args", args, isinstance(args, tuple | list), "a tuple")
     _expect("mesh", mesh, isinstance(mesh, Mesh), "a shardc.Mesh")
@@ -119,7 +117,7 @@ def compile(
     with showing_progress("tracing the model") as progress:
         imported = import_model(invocation, plan, dynamic_shapes)
         progress.stage = "compiling"
-        executable = Executable(compile_module(imported.text, target, flags))
+        executable = Executable(compile_module(imported.text, flags))
     program = Program(executable, imported.result_classes, launch)
     program.update_weights({name: x for name, x in imported.weights.items() if not x.is_meta})
     return program

@@ -25,9 +25,15 @@ class CostModel:
 
 
 def compiler_flags(
-    wire_format: str | None, memory_limit: int | None, cost_model: CostModel | None, strict: bool
+    target: str,
+    wire_format: str | None,
+    memory_limit: int | None,
+    cost_model: CostModel | None,
+    strict: bool,
 ) -> list[str]:
     """Checks the types. The ranges are the compiler's to check."""
+    if target not in ("cpu", "cuda"):
+        raise Error(f"target={target!r} is not supported")
     if wire_format not in (None, "e4m3", "e5m2"):
         raise Error(f"wire_format must be 'e4m3', 'e5m2' or None, not {wire_format!r}")
     if not isinstance(cost_model, CostModel | None):
@@ -38,6 +44,7 @@ def compiler_flags(
     if not isinstance(strict, bool):
         raise Error(f"strict must be True or False, not {strict!r}")
     values = {
+        "target": target,
         "wire-format": wire_format,
         "memory-limit": _number("memory_limit", memory_limit),
         "latency": _number("latency", model.latency),

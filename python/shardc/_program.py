@@ -17,7 +17,7 @@ from torch import Tensor
 from shardc._aliasing import check_unshared
 from shardc._arrays import from_array
 from shardc._errors import Error
-from shardc._files import replace_file
+from shardc._files import follow_links, replace_file, staging
 from shardc._group import Group
 from shardc._interface import RANDOM_KEY, Interface
 from shardc._placement import AxisPlacement
@@ -231,26 +231,26 @@ class Program:
             self._instance.load_weights(Path(path))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the program to `path`, and any weights and buffers to a .safetensors beside it."""
+        """Writes the program to `path`, and any weights and buffers to a .safetensors beside it.
+
+        If some have no values, as on the meta device, that second file is left as it is.
+        """
         path = Path(path)
         if not path.name or path == _weights_path(path):
             raise Error(f"cannot save to '{path}': choose a name such as model.shard")
         with self._turn():
-            weights = {
-                name: self._instance.get_weight(name) for name in self._instance.list_given()
-            }
-        try:
-            # Both files are complete before either takes the place of an older one.
-            with tempfile.TemporaryDirectory(prefix=".shardc-", dir=path.parent) as folder:
-                staged = Path(folder, path.name)
-                staged.write_bytes(self._executable.contents)
-                if weights:
-                    safetensors.torch.save_file(weights, _weights_path(staged))
-                    _weights_path(staged).chmod(staged.stat().st_mode)
-                    _weights_path(staged).replace(_weights_path(path))
-                staged.replace(path)
-        except (OSError, safetensors.SafetensorError) as error:
-            raise Error(f"cannot save to '{path}': {error}") from error
+            names = self._executable.weights if self._instance.has_all_weights else ()
+            weights = {name: self._instance.get_weight(name) for name in names}
+        # Both files are complete before either takes the place of an older one.
+        with staging(follow_links(path)) as program:
+            program.write_bytes(self._executable.contents)
+            if weights:
+                # A link here may lead to a checkpoint, which is not ours to change.
+                with staging(_weights_path(path)) as staged:
+                    try:
+                        safetensors.torch.save_file(weights, staged)
+                    except safetensors.SafetensorError as error:
+                        raise OSError(error) from error
 
     def _choose_entry(self, name: str | None) -> None:
         self._entry = entry = self._executable.find_entry(name)

@@ -39,14 +39,14 @@ def become_tool() -> NoReturn:
     os.execv(tool, [str(tool), *sys.argv[1:]])
 
 
-def compile_module(text: str, target: str = "cpu", flags: Sequence[str] = ()) -> bytes:
+def compile_module(text: str, flags: Sequence[str] = ()) -> bytes:
     """Returns the contents of the .shard file for a module.
 
     The compiler is a child process because LLVM ends its process on a fatal error.
     """
     with tempfile.TemporaryDirectory(prefix="shardc-") as folder:
         Path(folder, "model.mlir").write_text(text, encoding="utf-8")
-        arguments = ["model.mlir", f"--target={target}", *flags, "-o", "model.shard"]
+        arguments = ["model.mlir", *flags, "-o", "model.shard"]
         run_tool("shard-compile", arguments, folder)
         return Path(folder, "model.shard").read_bytes()
 

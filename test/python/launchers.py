@@ -133,7 +133,7 @@ def _compile_softmax(mesh, dims, target):
         return %y : tensor<4x6xf32>
       }}
     }}"""
-    return compile_module(module, target)
+    return compile_module(module, [f"--target={target}"])
 
 
 @contextlib.contextmanager

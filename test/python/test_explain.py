@@ -155,6 +155,22 @@ def test_tiles_are_drawn_as_they_are_cut(tmp_path):
     assert [x["fill"] for x in (rank0, rank1, rank2, rank3)] == [x["fill"] for x in (*tiles, whole)]
 
 
+@pytest.mark.parametrize(("dims", "is_sketch"), [([0, 1], False), ([0, 1, 2], True)])
+def test_a_drawing_that_leaves_tiles_out_says_so(tmp_path, dims, is_sketch):
+    mesh, placement = Mesh(**{f"x{dim}": 2 for dim in dims}), [Shard(dim) for dim in dims]
+    program = shardc.compile(torch.neg, (randn(4, 4, 4),), mesh, in_placements=[placement])
+    program.explain(html=tmp_path / "plan.html")
+    assert ("(sketch)" in (tmp_path / "plan.html").read_text()) == is_sketch
+
+
+def test_a_language_model_is_explained_without_its_checkpoint(tmp_path):
+    transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2, vocab_size=11).save_pretrained(tmp_path)
+    model = shardc.compile_language_model(tmp_path, Mesh(tp=2), max_length=8)
+    for entry in ("prefill", "decode"):
+        model.explain(entry, file=(text := io.StringIO()))
+        assert text.getvalue().startswith(f"{entry} on tp = 2")
+
+
 def sort(x):
     return x.sort().values
 

@@ -3,10 +3,13 @@
 import os
 import platform
 import pty
+import resource
+import signal
 import subprocess
 import sys
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -88,6 +91,96 @@ def test_a_failure_leaves_the_old_output(tmp_path, tool, contents, message):
     done = run(tool, "-", "-o", tmp_path / "out", input=contents.encode())
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
     assert [(x.name, x.read_text()) for x in tmp_path.iterdir()] == [("out", "old")]
+
+
+def limit_file_size():
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [find_built("bin/shard-opt"), "-o", "out"],
+        [
+            sys.executable,
+            "-Bc",
+            "from shardc._files import *; replace_file(Path('out'), bytes(200))",
+        ],
+    ],
+    ids=["tool", "python"],
+)
+def test_a_failed_write_leaves_the_old_output(tmp_path, command):
+    (tmp_path / "out").write_text("old")
+    options = {"input": MODULE.encode(), "cwd": tmp_path, "preexec_fn": limit_file_size}
+    assert subprocess.run(command, capture_output=True, **options).returncode != 0
+    assert [(x.name, x.read_text()) for x in tmp_path.iterdir()] == [("out", "old")]
+
+
+def test_an_output_that_is_a_link_stays_one(tmp_path):
+    link, target, source = tmp_path / "link", tmp_path / "target", tmp_path / "m.shard"
+    link.symlink_to(target)
+    run("shard-compile", "-", "-o", source, input=MODULE.encode(), check=True)
+    save_file({"入力": randn(3, 5)}, tmp_path / "in")
+    for write in (
+        lambda: run("shard-compile", source, "-o", link, check=True),
+        lambda: run(
+            "shard-run", source, "--inputs", tmp_path / "in", "--outputs", link, check=True
+        ),
+        lambda: shardc.load(source).save(link),
+        lambda: shardc.load(source).explain(html=link),
+    ):
+        target.write_text("old")
+        write()
+        assert link.is_symlink()
+        assert target.read_bytes() != b"old"
+
+
+def test_a_page_can_go_to_a_pipe(tmp_path, linear):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with ThreadPoolExecutor() as pool:
+        page = pool.submit(pipe.read_text)
+        linear[1].explain(html=pipe)
+    assert pipe.is_fifo()
+    assert "<svg" in page.result()
+
+
+def test_saving_without_all_weights_leaves_the_checkpoint(tmp_path):
+    model = nn.Linear(4, 3, device="meta")
+    (tmp_path / "m.safetensors").write_text("checkpoint")
+    program = shardc.compile(model, (randn(5, 4),), Mesh(x=2))
+    program.update_weights({"bias": randn(3)})
+    program.save(tmp_path / "m.shard")
+    assert (tmp_path / "m.safetensors").read_text() == "checkpoint"
+
+
+def test_weights_that_wait_for_their_ranks_are_checked(monkeypatch):
+    program = shardc.compile(nn.Linear(4, 3), (randn(5, 4),), Mesh(x=2048))
+    with pytest.raises(shardc.Error, match="'missing': it does not exist"):
+        program.load_weights("missing")
+    monkeypatch.setattr("shardc._runtime.instance._count_available_bytes", lambda: 50)
+    with pytest.raises(shardc.Error, match="weights needs 60 bytes"):
+        program.update_weights({"weight": randn(3, 4)})
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "message"),
+    [
+        ("w.safetensors", '{"a":' + "[" * 17, "nested more than 16 deep"),
+        (
+            "w.safetensors",
+            f'{{"a":{{"dtype":"F32","shape":{[0] * 65},"data_offsets":[0,0]}}}}',
+            "64",
+        ),
+        ("w.json", '{"a":' + "[" * 17, "nested more than 16 deep"),
+    ],
+    ids=["header", "dimensions", "index"],
+)
+def test_a_checkpoint_past_the_limits(tmp_path, linear, name, header, message):
+    size = b"" if name.endswith("json") else len(header).to_bytes(8, "little")
+    (tmp_path / name).write_bytes(size + header.encode())
+    with pytest.raises(shardc.Error, match=f"{name}'.*{message}"):
+        linear[1].load_weights(tmp_path / name)
 
 
 @pytest.fixture(scope="module")

@@ -56,3 +56,7 @@ print(program(x).item(), find_built("bin/shard-run"))
     environment = {"PATH": os.environ["PATH"], "PYTHONPATH": paths}
     printed = run(sys.executable, "-S", "-c", script, cwd=tmp_path, env=environment)
     assert printed == f"5.0 {tmp_path}/shardc/_native/bin/shard-run\n"
+    script = "from shardc._toolchain import become_tool; become_tool()"
+    (tmp_path / "shard-opt").write_text(script)
+    printed = run(sys.executable, "-S", "shard-opt", "--help", cwd=tmp_path, env=environment)
+    assert "--spmd-partition" in printed

@@ -219,6 +219,30 @@ def test_wrong_plans(options, message):
         shardc.compile(CallsPair(), (randn(4, 5),), Mesh(x=2), **options)
 
 
+def test_a_wildcard_does_not_stand_for_the_model():
+    model, x = nn.Sequential(nn.Linear(4, 6)), randn(3, 4)
+    program = shardc.compile(model, (x,), Mesh(tp=2), param_placements={"*": ColwiseParallel()})
+    assert_same(program(x), model(x))
+    assert program.result_placements == [[Shard(1)]]
+
+
+def test_the_rest_of_a_plan_holds_if_a_key_matches_nothing():
+    model, plan = Model(), {**TENSOR_PARALLEL, "blocks.*.gate": ColwiseParallel()}
+    with pytest.warns(UserWarning, match=r"'blocks\.\*\.gate' matches no submodule"):
+        program = shardc.compile(model, (IDS,), Mesh(tp=2), param_placements=plan)
+    assert count_kinds(program) == {"all_reduce": 2}
+
+
+def test_a_style_s_keyword_need_not_be_passed():
+    style = PrepareModuleInput(
+        input_kwarg_layouts=dict.fromkeys("yz", dtensor.Replicate()),
+        desired_input_kwarg_layouts=dict.fromkeys("yz", dtensor.Shard(1)),
+    )
+    x = randn(4, 5)
+    program = shardc.compile(CallsPair(), (x,), Mesh(x=2), param_placements={"pair": style})
+    assert program.result_placements == [[Shard(1)]]
+
+
 def make_language_model(model_type, **options):
     config = transformers.AutoConfig.for_model(
         model_type,

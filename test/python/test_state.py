@@ -17,7 +17,7 @@ pytestmark = pytest.mark.targets("cpu", "cuda")
 @pytest.fixture
 def load(target, tmp_path):
     def load(text, **options):
-        (tmp_path / "m.shard").write_bytes(compile_module(text, target))
+        (tmp_path / "m.shard").write_bytes(compile_module(text, [f"--target={target}"]))
         return shardc.load(tmp_path / "m.shard", **options)
 
     return load

@@ -42,6 +42,8 @@ class Boundary:
         name = names[index] if isinstance(index, int) and index < len(names) else self.part
         if isinstance(index, int) and index < len(args):
             return (*args[:index], self.mark(args[index]), *args[index + 1 :]), kwargs
+        if name not in kwargs and self.key is None and isinstance(self.part, str):
+            return args, kwargs  # A style's keyword need not be passed.
         if name not in kwargs:
             raise Error(f"there is no {self}")
         return args, {**kwargs, name: self.mark(kwargs[str(name)])}

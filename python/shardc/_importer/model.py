@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -45,7 +45,7 @@ class Plan:
     results: Sequence[PlacementLike]
     grad: Sequence[GradKey]
     gradients: Mapping[GradKey, PlacementLike]
-    modules: Mapping[str, PlacementLike] = field(default_factory=dict)
+    modules: Mapping[str, PlacementLike]
 
 
 @dataclass(frozen=True)

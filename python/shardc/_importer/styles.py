@@ -5,6 +5,7 @@ the features between a pair of linears is left to propagation, which cuts them a
 """
 
 import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -58,15 +59,21 @@ class ExpandedPlan:
         self._parameters = dict(root.named_parameters(remove_duplicate=False))
 
         named = {pattern: x for pattern, x in plan.items() if isinstance(x, str)}
+        missed = []
         for pattern, given in plan.items():
             if _is_style(given):
                 matched = _match(pattern, self._modules)
                 if not matched:
-                    raise refuse_pattern(pattern, model)
+                    missed.append(refuse_pattern(pattern, model))
                 for name in matched:
                     self._add_style(name, given)
             elif not isinstance(given, str):
                 self.weights.append((pattern, given))  # type: ignore[arg-type]
+        if missed and len(missed) == sum(map(_is_style, plan.values())):
+            raise missed[0]
+        for error in missed:
+            # As in DTensor, the rest of the plan holds.
+            warnings.warn(str(error), stacklevel=2)
         # One plan serves all variants of an architecture, so some entries may match nothing.
         counts = [self._add_named_style(*entry) for entry in named.items()]
         if named and not any(counts):
@@ -110,7 +117,8 @@ class ExpandedPlan:
             for part, entry in _prepared(style.input_layouts, style.desired_input_layouts):
                 self._constrain(name, "input", part, entry)
             for keyword, entry in style.desired_input_kwarg_layouts.items():
-                self._constrain(name, "input", keyword, entry)
+                if style.input_kwarg_layouts.get(keyword) is not None:
+                    self._constrain(name, "input", keyword, entry)
         elif isinstance(style, parallel.PrepareModuleOutput):
             for part, entry in _prepared(style.output_layouts, style.desired_output_layouts):
                 self._constrain(name, "output", part, entry)
@@ -185,5 +193,6 @@ def _match(pattern: str, names: Mapping[str, object]) -> list[str]:
         parts = name.split(".")[-len(wanted) :]
         return len(parts) == len(wanted) and all(map(fnmatchcase, parts, wanted))
 
-    matched = list(filter(ends_with_pattern, names))
+    # No wildcard stands for the model itself.
+    matched = [name for name in names if (name or not pattern) and ends_with_pattern(name)]
     return [name for name in matched if name.count(".") == len(wanted) - 1] or matched

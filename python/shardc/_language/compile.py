@@ -78,10 +78,8 @@ def compile_language_model(
         raise Error(f"mesh must be a shardc.Mesh, not a {type(mesh).__name__}")
     if not isinstance(param_placements, Mapping | None):
         raise Error(f"param_placements must be a dict, not a {type(param_placements).__name__}")
-    if target not in ("cpu", "cuda"):
-        raise Error(f"target={target!r} is not supported")
     launch = Launch(devices, transport, timeout, process_group, threads)
-    flags = compiler_flags(wire_format, memory_limit, cost_model, strict)
+    flags = compiler_flags(target, wire_format, memory_limit, cost_model, strict)
     config = read_config(model)
     limit = config.max_position_embeddings
     max_batch = _check_bound("max_batch", max_batch, 2**16)
@@ -107,7 +105,7 @@ def compile_language_model(
         functions = [Prefill(blueprint).build(), Decode(blueprint).build()]
         text = module_text(functions, mesh, blueprint.ranges, metadata.to_json())
         progress.stage = "compiling"
-        executable = Executable(compile_module(text, target, flags))
+        executable = Executable(compile_module(text, flags))
 
     program = Program(executable, {}, launch, "decode")
     if traced is model:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
 
 import torch
 from torch import Tensor
@@ -56,6 +56,16 @@ class LanguageModel:
         with self._lock:
             self._decode.load_weights(find_checkpoint(checkpoint))
             self._unread = None
+
+    def explain(
+        self,
+        entry: str = "decode",
+        *,
+        file: TextIO | None = None,
+        html: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """As `Program.explain`, for "decode" or "prefill". It does not read the checkpoint."""
+        self._decode.entry(entry).explain(file=file, html=html)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program alone. Whoever loads it takes the weights from the checkpoint."""

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import math
 import os
+import re
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from ctypes import byref, c_uint64, c_void_p
@@ -112,6 +114,8 @@ class Instance:
             self.start()
         if self._handle:
             self._library.shardrt_instance_load_weights(self._handle, os.fsencode(path))
+        elif not path.exists():
+            raise Error(f"cannot load weights from '{path}': it does not exist")
         else:
             self._waiting_file = path.absolute()
             # What was set before would be given after the file, and undo it.
@@ -120,13 +124,21 @@ class Instance:
             }
         self._given.update(self._executable.weights)
 
-    def list_given(self) -> list[str]:
-        """The weights that have values."""
-        return [name for name in self._executable.weights if name in self._given]
+    @property
+    def has_all_weights(self) -> bool:
+        return self._given >= self._executable.weights.keys()
 
     def set_weight(self, name: str, tensor: Tensor) -> None:
         if self._handle:
             self._give_weight(self._handle, name, tensor)
+        elif tensor.nbytes > _count_available_bytes() // 2:
+            size = sum(
+                math.prod(x.max_shape) * x.dtype.itemsize for x in self._executable.weights.values()
+            )
+            raise Error(
+                f"the program's copy of its weights needs {size} bytes, which do not fit in "
+                "memory; to compile, explain and save it here, put the model on the meta device"
+            )
         else:
             self._waiting[name] = dense(tensor.detach().to(CPU, copy=True), CPU)
         self._given.add(name)
@@ -212,6 +224,11 @@ class Instance:
         if device.type != "cuda" or not self.gpus:
             return CPU
         return device if device.index in self.gpus else torch.device("cuda", self.gpus[0])
+
+
+def _count_available_bytes() -> int:
+    [kibibytes] = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
+    return int(kibibytes) * 1024
 
 
 def _destroy(handle: c_void_p, process: int) -> None:

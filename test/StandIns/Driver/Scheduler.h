@@ -60,8 +60,6 @@ public:
 
   /// All that has been given to `device`, or to any device.
   Clock getIssued(std::optional<int> device = std::nullopt) const;
-  /// What the host knows to be finished.
-  const Clock &getHostClock() const { return host; }
 
   /// Drops the device's work, and gives it a sticky error.
   void failDevice(int device, CUresult error);
