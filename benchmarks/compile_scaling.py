@@ -36,7 +36,7 @@ def write_llama_70b(folder: Path, layers: int, mesh: dict[str, int]) -> Path:
         for dim, names in enumerate([BY_OUTPUT, BY_INPUT])
         for name in names
     }
-    plan = Plan(Mesh(**mesh), [[Shard(0), Replicate()]], weights, (), (), {})
+    plan = Plan(Mesh(**mesh), [[Shard(0), Replicate()]], weights, (), (), {}, {})
     imported = import_model(Invocation(model, (tokens,), {"use_cache": False}), plan, None)
     path = folder / f"{layers}-{mesh['dp']}-{mesh['tp']}.mlir"
     path.write_text(imported.text)
