@@ -9,7 +9,10 @@ from shardc._errors import Error
 
 def check_unshared(written: str, tensors: Mapping[str, Tensor]) -> None:
     """Refuses a write to `tensors[written]` that might change any of the others."""
-    target = _address_range(tensors[written])
+    x = tensors[written]
+    if any(size > 1 and stride == 0 for size, stride in zip(x.shape, x.stride(), strict=True)):
+        raise Error(f"the model writes to '{written}', so it cannot be an expanded tensor")
+    target = _address_range(x)
     for name, tensor in tensors.items():
         other = _address_range(tensor)
         if name != written and max(target.start, other.start) < min(target.stop, other.stop):

@@ -1,6 +1,5 @@
 """Writes files whole or not at all."""
 
-import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,9 +9,11 @@ from shardc._errors import Error
 
 
 @contextmanager
-def staging(path: Path) -> Iterator[Path]:
-    """Gives a path to write to. It takes the place of `path`, even a link, if nothing fails."""
+def staging(path: Path, *, follow_link: bool = True) -> Iterator[Path]:
+    """Gives a path to write to. It takes the place of `path` if nothing fails."""
     try:
+        if follow_link and path.is_file():
+            path = path.resolve()
         # A pipe or a device must not be replaced.
         if path.exists() and not path.is_file():
             yield path
@@ -29,10 +30,6 @@ def staging(path: Path) -> Iterator[Path]:
         raise Error(f"cannot save to '{path}': {error}") from error
 
 
-def follow_links(path: Path) -> Path:
-    return Path(os.path.realpath(path)) if path.is_file() else path
-
-
 def replace_file(path: Path, contents: bytes) -> None:
-    with staging(follow_links(path)) as staged:
+    with staging(path) as staged:
         staged.write_bytes(contents)

@@ -17,7 +17,7 @@ from torch import Tensor
 from shardc._aliasing import check_unshared
 from shardc._arrays import from_array
 from shardc._errors import Error
-from shardc._files import follow_links, replace_file, staging
+from shardc._files import replace_file
 from shardc._group import Group
 from shardc._interface import RANDOM_KEY, Interface
 from shardc._placement import AxisPlacement
@@ -27,6 +27,7 @@ from shardc._runtime.executable import Collective, Executable
 from shardc._runtime.instance import Instance, Shards
 from shardc._runtime.launch import Launch
 from shardc._runtime.tensors import CPU, as_signless, check_readable, find_device
+from shardc._saving import find_weights_path, save_program
 from shardc._shards import ShardConverter, is_shard
 from shardc._toolchain import run_tool
 
@@ -203,6 +204,8 @@ class Program:
 
     def update_weights(self, state_dict: Mapping[str, Tensor]) -> None:
         """Copies in the given parameters and buffers. If one does not fit, none changes."""
+        if not isinstance(state_dict, Mapping):
+            raise Error(f"update_weights takes a state dict, not a {type(state_dict).__name__}")
         updates: dict[str, Tensor] = {}
         for key, given in state_dict.items():
             info = self._executable.weights.get(self._interface.aliases.get(key, key))
@@ -235,22 +238,10 @@ class Program:
 
         If some have no values, as on the meta device, that second file is left as it is.
         """
-        path = Path(path)
-        if not path.name or path == _weights_path(path):
-            raise Error(f"cannot save to '{path}': choose a name such as model.shard")
         with self._turn():
             names = self._executable.weights if self._instance.has_all_weights else ()
             weights = {name: self._instance.get_weight(name) for name in names}
-        # Both files are complete before either takes the place of an older one.
-        with staging(follow_links(path)) as program:
-            program.write_bytes(self._executable.contents)
-            if weights:
-                # A link here may lead to a checkpoint, which is not ours to change.
-                with staging(_weights_path(path)) as staged:
-                    try:
-                        safetensors.torch.save_file(weights, staged)
-                    except safetensors.SafetensorError as error:
-                        raise OSError(error) from error
+        save_program(Path(path), self._executable.contents, weights)
 
     def _choose_entry(self, name: str | None) -> None:
         self._entry = entry = self._executable.find_entry(name)
@@ -328,7 +319,7 @@ def load(
     program = Program(
         executable, {}, Launch(devices, transport, timeout, process_group, threads), entry
     )
-    weights_path = _weights_path(path) if weights is None else Path(weights)
+    weights_path = find_weights_path(path) if weights is None else Path(weights)
     if (
         weights is not None
         or executable.needs_weights
@@ -336,10 +327,6 @@ def load(
     ):
         program.load_weights(weights_path)
     return program
-
-
-def _weights_path(program_path: Path) -> Path:
-    return program_path.with_suffix(".safetensors")
 
 
 def _are_equal(a: Tensor, b: Tensor) -> bool:

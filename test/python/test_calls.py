@@ -147,6 +147,8 @@ def test_writes_to_an_argument_reach_the_caller():
     assert len(program.result_placements) == 1
     with pytest.raises(shardc.Error, match=r"writes to 'cache'.*memory with 'x'"):
         program(cache, cache[0])
+    with pytest.raises(shardc.Error, match=r"writes to 'cache'.*expanded"):
+        program(randn(3).expand(5, 3), x)
 
 
 def test_compiling_and_calling_in_inference_mode():

@@ -89,6 +89,12 @@ def test_a_plan_for_512_ranks_needs_neither_devices_nor_weights(tmp_path):
         program(torch.zeros(64, 4096, dtype=torch.int64))
 
 
+def test_a_meta_example_takes_no_memory_beside_real_weights():
+    model, x = nn.Linear(8, 2), torch.empty(2**40, 8, device="meta")
+    program = shardc.compile(model, (x,), Mesh(dp=512), in_placements=[Shard(0)])
+    assert program.flops == 2 * 2**31 * 8 * 2
+
+
 def test_a_program_without_weights_runs_once_it_has_some(tmp_path):
     model, x = nn.Linear(4, 6), randn(3, 4)
     hollow = nn.Linear(4, 6, device="meta")

@@ -51,6 +51,26 @@ def test_a_loaded_program_is_the_same(model, program, tmp_path):
     assert loaded.mlir() == program.mlir()
 
 
+def test_saving_spares_a_checkpoint_but_replaces_its_own_weights(model, program, tmp_path):
+    path, weights = tmp_path / "model.shard", tmp_path / "model.safetensors"
+    save_file({"head": torch.ones(2)}, weights)
+    with pytest.raises(shardc.Error, match="checkpoint with other tensors, such as 'head'"):
+        program.save(path)
+    assert list(tmp_path.iterdir()) == [weights]
+    assert_same(load_file(weights), {"head": torch.ones(2)})
+
+    weights.unlink()
+    shardc.compile(nn.Linear(2, 2), (randn(2),), Mesh(x=2)).save(path)
+    program.save(path)
+    assert_same(load_file(weights), dict(model.state_dict()))
+
+
+def test_a_path_is_not_cut_at_a_nul(program, tmp_path):
+    program.save(tmp_path / "m.shard")
+    with pytest.raises(shardc.Error, match="it does not exist"):
+        program.load_weights(tmp_path / "m.safetensors\0x")
+
+
 def test_weights_from_another_file(program, tmp_path):
     other = nn.Sequential(nn.Linear(4, 10), nn.LayerNorm(10), nn.GELU(), nn.Linear(10, 3))
     program.save(tmp_path / "m.shard")
@@ -123,7 +143,9 @@ def test_files_that_cannot_be_loaded_are_named(program, tmp_path):
         shardc.load(path)
 
 
-@pytest.mark.parametrize("name", ["missing/m.shard", "m.safetensors"])
+@pytest.mark.parametrize(
+    "name", ["missing/m.shard", "m.safetensors", "m.step1", "m" * 300 + ".shard"]
+)
 def test_paths_that_cannot_be_saved_to(program, tmp_path, name):
     with pytest.raises(shardc.Error, match="cannot save to"):
         program.save(tmp_path / name)

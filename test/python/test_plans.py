@@ -208,6 +208,7 @@ def test_the_parts_of_a_boundary(options):
         ({"module_placements": {"pair:input.z": Shard(0)}}, "no input 'z' of module 'pair'"),
         ({"module_placements": {"pair:output.2": Shard(0)}}, "no output 2 of module 'pair'"),
         ({"module_placements": {"pair:input": Shard(2)}}, r"plans.py:\d+: .* does not fit input 0"),
+        ({"module_placements": {"pair:input": Shard(0), "pai?:input": [Shard(1)]}}, "disagree"),
         ({"param_placements": {"pair": ColwiseParallel()}}, "but module 'pair' is a Pair"),
         ({"param_placements": {"pear": ColwiseParallel()}}, "'pear' matches no submodule"),
         ({"param_placements": {"pear": "colwise"}}, "'pear' matches no submodule"),

@@ -8,6 +8,7 @@ import torch
 import shardc
 from comparison import assert_same, randn
 from shardc import Mesh
+from shardc._runtime.result_memory import ResultMemory
 
 X = randn(300, 300)
 
@@ -48,3 +49,9 @@ def test_a_result_outlives_its_program():
     result = shardc.compile(torch.neg, (X,), Mesh(x=1))(X)
     gc.collect()
     assert_same(result.requires_grad_(), -X)
+
+
+def test_a_result_too_large_for_memory_says_its_size():
+    # No address space has room for this, however the system overcommits.
+    with pytest.raises(shardc.Error, match=f"needs {2**62:,} bytes"):
+        ResultMemory().empty(0, [2**30, 2**30], torch.float32, X.device)

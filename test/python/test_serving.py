@@ -244,7 +244,9 @@ def test_a_temperature_samples_the_softmax_on_any_row():
 )
 def test_meshes(mesh, heads, groups, target):
     model = build(heads=heads, groups=groups)
-    compiled = compile_model(model, mesh, logits=True, target=target)
+    # Only where ranks must share a group of queries is a gather not by design.
+    is_strict = groups == 1 or groups >= mesh.axes.get("tp", 1)
+    compiled = compile_model(model, mesh, logits=True, target=target, strict=is_strict)
     for lengths in ([1], [3, 8, 1], [2, 1, 4, 3, 6]):
         rows = prefill_and_compare(compiled, model, *lengths)
         decode_and_compare(compiled, model, rows[:1])

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from shardc._errors import Error
 from shardc._importer.constraints import mark
-from shardc._placement import PlacementLike
+from shardc._placement import PlacementLike, read_entry
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def find_boundaries(
     model: nn.Module | None, module_placements: Mapping[str, PlacementLike]
 ) -> list[Boundary]:
     modules = list(model.named_modules(remove_duplicate=False)) if model is not None else []
-    boundaries: list[Boundary] = []
+    boundaries: dict[tuple[nn.Module, str, int | str], list[Boundary]] = {}
     for key, placement in module_placements.items():
         found = re.fullmatch(r"(.*):(input|output)(?:\.(\w+))?", str(key))
         if not found:
@@ -81,8 +81,20 @@ def find_boundaries(
         }
         if not matched:
             raise refuse_pattern(pattern, model)
-        boundaries += matched.values()
-    return boundaries
+        for new in matched.values():
+            others = boundaries.setdefault((new.module, new.side, new.part), [])
+            for old in others:
+                _check_agreement(old, new)
+            others.append(new)
+    return [boundary for alike in boundaries.values() for boundary in alike]
+
+
+def _check_agreement(old: Boundary, new: Boundary) -> None:
+    """One may place the axes that the other leaves open."""
+    entries = (x if isinstance(x, list | tuple) else [x] for x in (old.placement, new.placement))
+    for pair in zip(*entries, strict=False):
+        if len({read_entry(entry, str(new)) for entry in pair if entry is not None}) > 1:
+            raise Error(f"'{old.key}' and '{new.key}' disagree about {new}")
 
 
 def refuse_pattern(pattern: str, model: nn.Module | None) -> Error:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
@@ -49,12 +50,16 @@ class Invocation:
         owner = getattr(self.model, "__self__", self.model)
         return owner if isinstance(owner, nn.Module) else None
 
-    def choose_device(self, example: Tensor) -> torch.device | str:
-        """Where an argument must seem to be, to go with the weights."""
+    def make_input(self, example: Tensor, shape: Sequence[int]) -> Tensor:
+        """A tensor like `example` to trace with, on a device that goes with the weights."""
         parameters = self.module.parameters() if self.module is not None else ()
         if any(parameter.is_meta for parameter in parameters):
-            return "meta"
-        return "cpu" if example.is_meta else example.device
+            return torch.empty(shape, dtype=example.dtype, device="meta")
+        if not example.is_meta:
+            return torch.empty(shape, dtype=example.dtype, device=example.device)
+        # It may be larger than this machine's memory.
+        with FakeTensorMode():
+            return torch.empty(shape, dtype=example.dtype, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -89,10 +94,7 @@ def _capture(
 ) -> Capture:
     sources = invocation.grad_sources
     # New tensors, because export would take notice of the examples' strides and aliasing.
-    inputs = tuple(
-        torch.empty(shape, dtype=example.dtype, device=invocation.choose_device(example))
-        for shape, example in zip(shapes, invocation.inputs, strict=True)
-    )
+    inputs = tuple(map(invocation.make_input, invocation.inputs, shapes))
     for source in sources:
         if source.role == "argument":
             inputs[invocation.arguments.tensors.index(source.name)].requires_grad_()

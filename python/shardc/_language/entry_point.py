@@ -22,13 +22,13 @@ from shardc._language.metadata import Metadata
 from shardc._language.plan import ROW_AXIS, lay_out_cache, place
 from shardc._language.sampling import sample
 from shardc._language.trace import ATTEND, KEEP_LAST, WEIGHT_PREFIX
-from shardc._mlir import arith, nn
+from shardc._mlir import arith, nn, spmd
 from shardc._mlir.builder import Builder, Value
 from shardc._mlir.module import Function, Port
 from shardc._mlir.sizes import Size
 from shardc._mlir.syntax import Location
 from shardc._mlir.types import TensorType
-from shardc._placement import Mesh, Placement
+from shardc._placement import Mesh, Placement, Replicate
 
 BATCH, LENGTH, FILLED = sympy.symbols("batch length filled", integer=True, positive=True)
 
@@ -133,6 +133,14 @@ class EntryPoint(ABC):
         self._updates.append(Port(value, names={"nn.updates": self._state_names[state]}))
         return value
 
+    def gather_rows(self, x: Value) -> Value:
+        """Gives every replica all rows. Saying so keeps it from being a `GatherWarning`."""
+        if self.blueprint.row_multiple == 1:
+            return x
+        axes = self.blueprint.mesh.axes
+        placement = tuple(Replicate() if axis == ROW_AXIS else None for axis in axes)
+        return spmd.constrain(x, spmd.placement_text(placement), None)
+
     def check_tokens(self, tokens: Value) -> Value:
         count = self.metadata.vocab_size
         return require_below(tokens, count, f"a token is outside [0, {count})")
@@ -164,10 +172,11 @@ class EntryPoint(ABC):
         results = {"next": sample(logits, temperatures, seeds, positions)}
         if self.blueprint.returns_logits:
             results["logits"] = logits
-        ports = [
-            Port(nn.slice(value, 0, 0, BATCH), names={"nn.name": name})
-            for name, value in results.items()
-        ]
+        if logits.shape[0] != BATCH:
+            results = {
+                name: nn.slice(self.gather_rows(x), 0, 0, BATCH) for name, x in results.items()
+            }
+        ports = [Port(value, names={"nn.name": name}) for name, value in results.items()]
         name, lines = self._location.name, self.builder.lines
         return Function(name, self._arguments, lines, [*ports, *self._updates], self._location)
 

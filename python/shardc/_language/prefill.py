@@ -61,8 +61,10 @@ class Prefill(EntryPoint):
         indices = [self._rows, nn.iota(self.builder, LENGTH)]
         for name, new in (("keys", key), ("values", value)):
             cache = self.add_cache(f"{layer}.{name}", new)
+            # A prompt may be for any replica's row.
+            rows = self.gather_rows(new)
             self.update(
-                cache, nn.scatter("?h?d,b,s->bhsd", cache, indices, new, None, lenient=True)
+                cache, nn.scatter("?h?d,b,s->bhsd", cache, indices, rows, None, lenient=True)
             )
 
         heads, mask = query.shape[1], None

@@ -112,7 +112,7 @@ class Instance:
         # The file may not last, so it is read now if the ranks can start. If not, they will say so.
         with contextlib.suppress(Error):
             self.start()
-        if self._handle:
+        if self._handle and "\0" not in str(path):
             self._library.shardrt_instance_load_weights(self._handle, os.fsencode(path))
         elif not path.exists():
             raise Error(f"cannot load weights from '{path}': it does not exist")

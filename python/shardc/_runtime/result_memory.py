@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 import torch
 from torch import Tensor
 
+from shardc._errors import Error
 from shardc._runtime.tensors import CPU
 
 # `malloc` hands blocks this large back to the kernel, so each call would fault on every page.
@@ -29,7 +30,12 @@ class ResultMemory:
             return torch.empty(shape, dtype=dtype, device=device)
         block = self._idle.pop(slot, None)
         if block is None or not size <= len(block) <= 2 * size:
-            block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            try:
+                block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+            except OSError as error:
+                raise Error(
+                    f"a result of shape {list(shape)} needs {size:,} bytes: {error.strerror}"
+                ) from None
             with contextlib.suppress(OSError):
                 block.madvise(mmap.MADV_HUGEPAGE)
         # The storage holds this view, and so it lasts as long as anything can reach the memory.

@@ -30,6 +30,21 @@ module attributes {spmd.mesh = #spmd.mesh<x = 2>} {
     return %0, %x : tensor<8xf32>, tensor<8xf32>
   }
 
+  func.func @asked_for_but_made_early(%x: tensor<4x8xf32> {spmd.placement = #spmd.placement<shard(1)>})
+      -> (tensor<4x8xf32> {spmd.placement = #spmd.placement<replicate>}) {
+    %0 = nn.softmax %x dim = 1 : tensor<4x8xf32>
+    %1 = math.log %0 : tensor<4x8xf32>
+    return %1 : tensor<4x8xf32>
+  }
+
+  func.func @a_smaller_result_does_not_ask(%x: tensor<8xf32> {spmd.placement = #spmd.placement<shard(0)>})
+      -> (tensor<2xf32> {spmd.placement = #spmd.placement<replicate>}) {
+    // expected-warning @+1 {{input 'arg0' is gathered whole along x}}
+    %0, %1 = nn.sort %x dim = 0 : tensor<8xf32> -> tensor<8xf32>, tensor<8xi64>
+    %2 = nn.slice %0 dim = 0 start = <0> : tensor<8xf32> -> tensor<2xf32>
+    return %2 : tensor<2xf32>
+  }
+
   func.func @summaries_are_no_gather(%x: tensor<4x800xf32> {spmd.placement = #spmd.placement<shard(1)>}) -> tensor<4x800xf32> {
     %0 = nn.softmax %x dim = 1 : tensor<4x800xf32>
     return %0 : tensor<4x800xf32>

@@ -1,5 +1,7 @@
 //===- CheckGathers.cpp - Finds gathers that nobody asked for -------------===//
 
+#include "CheckGathers.h"
+
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
 #include "shardc/Dialect/SPMD/IR/Options.h"
@@ -26,6 +28,30 @@ static bool statesItsLayout(OpOperand &use) {
     if (llvm::is_contained(unasked.asArrayRef(), use.getOperandNumber()))
       return false;
   return op->hasTrait<nn::MovesShards>() || isa<PerRankOp, func::ReturnOp>(op);
+}
+
+OpOperand *spmd::findEarlierGather(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (!op || !value.hasOneUse() || op->hasTrait<nn::MovesShards>() ||
+      isa<PerRankOp>(op))
+    return nullptr;
+  auto alike =
+      llvm::make_filter_range(op->getOpOperands(), [&](OpOperand &use) {
+        return nn::getShape(use.get()) == nn::getShape(value);
+      });
+  return llvm::hasSingleElement(alike) ? &*alike.begin() : nullptr;
+}
+
+/// `use` if it states its layout, or else a later one that does and whose
+/// gather may have moved up to it.
+static OpOperand *findStatingUse(OpOperand *use) {
+  while (!statesItsLayout(*use)) {
+    ResultRange results = use->getOwner()->getResults();
+    if (results.empty() || findEarlierGather(results.front()) != use)
+      return nullptr;
+    use = &*results.front().use_begin();
+  }
+  return use;
 }
 
 /// The axes that split a value in `offer`, but not in `demand`.
@@ -89,17 +115,16 @@ struct CheckGathersPass : spmd::impl::CheckGathersPassBase<CheckGathersPass> {
     SmallVector<Gather> gathers;
     SmallVector<OpOperand *> stated;
     for (OpOperand &use : value.getUses()) {
-      if (statesItsLayout(use)) {
-        stated.push_back(&use);
-        continue;
-      }
       Axes axes = findGatheredAxes(offer, getDemand(use));
+      if (axes.empty())
+        continue;
+      if (OpOperand *stating = findStatingUse(&use))
+        stated.push_back(stating);
       auto *same = llvm::find_if(
           gathers, [&](const Gather &gather) { return gather.axes == axes; });
-      if (same == gathers.end() && !axes.empty())
+      if (same == gathers.end())
         gathers.push_back({&use, axes});
-      else if (same != gathers.end() &&
-               use.getOwner()->isBeforeInBlock(same->use->getOwner()))
+      else if (use.getOwner()->isBeforeInBlock(same->use->getOwner()))
         same->use = &use;
     }
     llvm::erase_if(gathers, [&](const Gather &gather) {

@@ -1,5 +1,6 @@
 //===- Propagate.cpp - Decides the layout of every value ------------------===//
 
+#include "CheckGathers.h"
 #include "Propagation/FunctionPlan.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
@@ -96,11 +97,13 @@ static void noteUnaskedGathers(FunctionPlan &plan) {
                         plan.getRequiredLayout(use.getOperandNumber())))
       return false;
     Axes kept = plan.getDemand(use)->getSplitAxes();
-    return llvm::any_of(plan.getOffer(use.get())->getSplitAxes(),
-                        [&](const Axis &axis) {
-                          return !overlaps(axis, kept) &&
-                                 (!constraint || constraint->isOpen(axis));
-                        });
+    auto isLost = [&](const Axis &axis) {
+      return !overlaps(axis, kept) && (!constraint || constraint->isOpen(axis));
+    };
+    for (OpOperand *at = &use; at; at = findEarlierGather(at->get()))
+      if (llvm::any_of(plan.getOffer(at->get())->getSplitAxes(), isLost))
+        return true;
+    return false;
   };
   for (Operation &op : plan.function.front()) {
     SmallVector<int64_t> operands;

@@ -85,7 +85,8 @@ def CheckGathersPass : SPMD_Pass<"spmd-check-gathers"> {
     A tensor is gathered when an op takes it whole along an axis that splits it.
     That is asked for if a constraint, a `spmd.per_rank` or a result takes the
     tensor so, unless propagation chose that and has listed the operand in
-    `spmd.unasked`. With the option `strict`, the warnings are errors.
+    `spmd.unasked`. Such a gather may also come early, before ops that keep the
+    tensor's shape. With the option `strict`, the warnings are errors.
 
     One line of a model gets one message, however many layers run it.
   }];
