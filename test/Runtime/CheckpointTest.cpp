@@ -79,7 +79,8 @@ TEST_F(Checkpoints, ABadIndexIsAnErrorAndChangesNothing) {
 
   for (const char *text : {"", "[]", R"({"weight_map": )", "\xff"})
     EXPECT_ERROR(load(writeIndex(text)), "index: it is not a JSON object");
-  EXPECT_ERROR(load(writeIndex(std::string(100000, '['))), "not a JSON object");
+  EXPECT_ERROR(load(writeIndex(std::string(100000, '['))),
+               "nested more than 16 deep");
   for (const char *text : {"{}", R"({"weight_map": ["a"]})"})
     EXPECT_ERROR(load(writeIndex(text)), "it has no weight_map");
   EXPECT_ERROR(load(writeIndex(R"({"weight_map": {}})")), "is missing from");

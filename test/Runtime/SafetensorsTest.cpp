@@ -60,7 +60,7 @@ TEST_F(SafetensorsTest, RefusesBadHeaders) {
       {"\"x\"", "not a JSON object"},
       {"\"\xff\":1", "not a JSON object"},
       {"\"x\":" + std::string(100000, '[') + std::string(100000, ']'),
-       "no valid dtype"},
+       "nested more than 16 deep"},
       {R"("x":{"dtype":4})", "no valid dtype"},
       {getEntry("x", "F32", "-2", "0,8"), "no valid shape"},
       {getEntry("x", "F32", "2.0", "0,8"), "no valid shape"},
