@@ -1,5 +1,7 @@
 """svd and eigh. Vectors are not unique, so they are held to their defining properties."""
 
+import re
+
 import pytest
 import torch
 from torch import linalg
@@ -64,7 +66,7 @@ def test_tall_svd_of_short_shards(mesh, placement):
     program = compile_tall_svd(mesh, placement)
     (collective,) = program.collectives
     assert collective.kind == "all_gather"
-    assert "nn.svd needs summaries" in collective.reason
+    assert re.match(r"nn\.svd takes .* and needs summaries", collective.reason)
     assert program.flops == 0, "as on one rank, where LAPACK does these products"
 
     identity = torch.eye(4, dtype=torch.float64).expand(2, 4, 4)

@@ -36,7 +36,7 @@ def test_a_training_step_spills_nothing(name, dtype, tmp_path):
     # The gigabytes of weights are never touched, since only the module is made.
     model = Loss(model.to_empty(device="cpu").eval())
     invocation = Invocation(model, [torch.zeros(4, 512, dtype=torch.long)], {})
-    imported = import_model(invocation, Plan(Mesh(x=1), (), {}, (), ["*"], {}), None)
+    imported = import_model(invocation, Plan(Mesh(x=1), (), {}, (), ["*"], {}, {}), None)
     (tmp_path / "model.mlir").write_text(imported.text)
 
     spilled = ptx.count_spilled_bytes(tmp_path / "model.mlir")

@@ -110,7 +110,7 @@ def test_bad_calls_leave_the_group_usable(world):
         (lambda: group.broadcast(x, root=-1), "from 0 to 2"),
         (lambda: group.broadcast_data([None] * 6), "must be a dict of tensors"),
         (lambda: group.broadcast_data([{"a\0": x[0]}] * 6), "without NUL"),
-        (lambda: shardc.World(Mesh(tp=2**64 + 2)), "more than"),
+        (lambda: shardc.World(Mesh(tp=2**64 + 2)), "at most 65536 ranks"),
     ]:
         with pytest.raises(shardc.Error, match=re.escape(message)):
             call()

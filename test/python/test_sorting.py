@@ -1,5 +1,7 @@
 """sort, argsort and topk, against PyTorch's stable sort."""
 
+import re
+
 import pytest
 import torch
 from torch.export import Dim
@@ -72,7 +74,7 @@ def test_topk_of_short_shards_takes_the_first_of_ties(mesh, placement, dtype, la
     )
     (collective,) = program.collectives
     assert collective.kind == "all_gather"
-    assert "nn.top_k needs summaries" in collective.reason
+    assert re.match(r"nn\.top_k takes .* and needs summaries", collective.reason)
 
     pool = SPECIAL.to(dtype) if dtype.is_floating_point else extremes(dtype)
     for length in (3, 5, 9, 700):
