@@ -3,7 +3,10 @@
 #include "Diagnostics.h"
 #include "SourceLocation.h"
 
+#include "shardc/Support/EscapeControls.h"
+
 #include "mlir/IR/BuiltinAttributes.h"
+#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/MemoryBuffer.h"
 
@@ -57,11 +60,14 @@ void shardc::codegen::printDiagnostic(Diagnostic &diagnostic,
                                       raw_ostream &os) {
   SourceLocation source(diagnostic.getLocation());
   if (source.position)
-    os << source.str() << ": ";
+    os << escapeControls(source.str()) << ": ";
   os << getLabel(diagnostic.getSeverity()) << ": ";
   if (source.name)
-    os << source.name.getValue() << ": ";
-  os << diagnostic << '\n';
+    os << escapeControls(source.name.getValue()) << ": ";
+  // An op with regions is printed over several lines.
+  std::string message = diagnostic.str();
+  for (StringRef line : llvm::split(message, '\n'))
+    os << escapeControls(line) << '\n';
   if (source.position)
     printSourceLine(source.position, input, os);
   for (Diagnostic &note : diagnostic.getNotes())

@@ -4,20 +4,14 @@
 #include "Phrases.h"
 #include "Report.h"
 
+#include "shardc/Support/EscapeControls.h"
+
 using shardc::runtime::concat;
 
 namespace shardc::explain {
 
-/// A name must not move the cursor, or begin a line of its own.
 static void addLine(std::string &text, std::string_view line) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  for (unsigned char next : line) {
-    if (next >= ' ' && next != 0x7f)
-      text += next;
-    else
-      text += {'\\', 'x', kDigits[next / 16], kDigits[next % 16]};
-  }
-  text += '\n';
+  text += escapeControls(line) + '\n';
 }
 
 using Row = std::vector<std::string>;
