@@ -209,6 +209,8 @@ func.func @long_rows_prefetch(%x: tensor<512x2048xf32>) -> tensor<512x2048xf32> 
 // CHECK-LABEL: @large_results_stream
 // CHECK: %[[BUFFER:.*]] = memref.alloca
 // CHECK-COUNT-2: scf.for
+// CHECK: memref.prefetch
+// CHECK: scf.for
 // CHECK: memref.store %{{.*}}, %[[BUFFER]]
 // CHECK: arith.divui %intptr
 // CHECK-COUNT-2: scf.for

@@ -158,16 +158,16 @@ void RowPassEmitter::emit(std::optional<ThreadShare> share) {
 
 /// Threads share the rows, or the only one if its elements are independent.
 static void emitRows(KernelBuilder &builder, const Kernel &kernel) {
+  RowPrefetches planned = planPrefetches(builder, kernel);
   auto isPlainResult = [](const Stage &stage) {
     return !stage.getReduction() && !stage.results.empty();
   };
   if (kernel.rows == 1 && kernel.passes.size() == 1 &&
       llvm::all_of(kernel.passes.front().stages, isPlainResult)) {
     const RowPass &pass = kernel.passes.front();
-    return RowPassEmitter(builder, kernel, pass, {})
+    return RowPassEmitter(builder, kernel, pass, {}, planned.getFor(pass))
         .emit(shareIfLarge(builder, pass.length));
   }
-  RowPrefetches planned = planPrefetches(builder, kernel);
   Size elements = 0;
   for (const RowPass &pass : kernel.passes)
     elements += kernel.rows * pass.length;

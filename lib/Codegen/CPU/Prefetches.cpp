@@ -21,6 +21,33 @@ static bool isStreamed(Value tensor) {
   });
 }
 
+/// The inputs of the kernel's full size that it reads in order.
+static SmallVector<LoopNest::Prefetch, 0> listInputs(KernelBuilder &builder,
+                                                     const Kernel &kernel,
+                                                     const Size &elements,
+                                                     const Size &ahead) {
+  SmallVector<LoopNest::Prefetch, 0> inputs;
+  func::FuncOp function = kernel.function;
+  for (Value argument : function.getArguments())
+    if (getNumElements(argument) == elements && isStreamed(argument))
+      inputs.push_back({*builder.findStorage(argument), ahead});
+  return inputs;
+}
+
+static RowPrefetches planLastPass(KernelBuilder &builder,
+                                  const Kernel &kernel) {
+  constexpr int64_t kAhead = 1024;
+  if (kernel.passes.empty())
+    return {};
+  const RowPass &pass = kernel.passes.back();
+  for (const Stage &stage : pass.stages)
+    for (unsigned result : stage.results)
+      if (!stage.getReduction() && isWorthStreaming(kernel, pass, result))
+        return {&pass,
+                listInputs(builder, kernel, kernel.rows * pass.length, kAhead)};
+  return {};
+}
+
 RowPrefetches codegen::planPrefetches(KernelBuilder &builder,
                                       const Kernel &kernel) {
   SmallVector<const RowPass *> passes;
@@ -31,17 +58,14 @@ RowPrefetches codegen::planPrefetches(KernelBuilder &builder,
       passes.push_back(&pass);
   }
   if (passes.size() < 2)
-    return {};
+    return planLastPass(builder, kernel);
   const Size &length = passes.front()->length;
   Size elements = kernel.rows * length;
   if (builder.space.getUpperBound(elements) < kFewestElements)
     return {};
 
-  RowPrefetches planned = {passes[1], {}};
-  func::FuncOp function = kernel.function;
-  for (Value argument : function.getArguments())
-    if (getNumElements(argument) == elements && isStreamed(argument))
-      planned.list.push_back({*builder.findStorage(argument), length});
+  RowPrefetches planned = {passes[1],
+                           listInputs(builder, kernel, elements, length)};
   for (const RowPass *pass : llvm::drop_begin(passes, 2))
     for (const Stage &stage : pass->stages)
       if (!stage.getReduction())

@@ -20,6 +20,8 @@ struct RowPrefetches {
 /// Over long rows, the first pass would only wait for its inputs and the last
 /// for its outputs' lines, while memory idles in those between. So the second
 /// pass fetches the next row of the inputs, and the row that later ones write.
+/// Otherwise a last pass that writes past the cache fetches its inputs a little
+/// ahead, or it would read and write in turns.
 RowPrefetches planPrefetches(KernelBuilder &builder, const Kernel &kernel);
 
 } // namespace shardc::codegen
