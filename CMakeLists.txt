@@ -1,9 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
 
-# The compiler builds several times faster with the Clang that comes with MLIR.
-if(SKBUILD AND NOT DEFINED CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
-  find_program(CMAKE_C_COMPILER NAMES clang-22 cc)
-  find_program(CMAKE_CXX_COMPILER NAMES clang++-22 c++)
+# The compiler is built with the Clang that comes with MLIR. Under pip, CXX says
+# nothing of the user's wish: it defaults to what Python was built with.
+if(SKBUILD)
+  find_program(CMAKE_C_COMPILER NAMES clang-22 clang cc)
+  find_program(CMAKE_CXX_COMPILER NAMES clang++-22 clang++ c++)
 endif()
 project(shardc VERSION 0.1.0 LANGUAGES C CXX)
 
