@@ -118,7 +118,7 @@ typedef struct shardrt_program shardrt_program;
 typedef enum shardrt_role {
   /// An input or an output of a call.
   SHARDRT_ROLE_VALUE = 0,
-  /// Must be given before the first call.
+  /// Must be given before the first call; only training updates it.
   SHARDRT_ROLE_PARAMETER = 1,
   /// Must be given before the first call; calls may update it.
   SHARDRT_ROLE_BUFFER = 2,

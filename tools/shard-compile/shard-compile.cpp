@@ -129,6 +129,20 @@ int main(int argc, char **argv) {
       cl::desc("The arguments by which to differentiate the first result"));
   auto metadata = moduleOption("metadata", "text",
                                "The nn.metadata of a module that has none");
+  auto optimizer = moduleOption("optimizer", "adamw|adam|sgd",
+                                "Each call trains the parameters in --grad");
+  auto optimizerOptions = moduleOption("optimizer-options", "name=value,...",
+                                       "As in lr=3e-4,amsgrad=true");
+  auto optimizerInputs =
+      moduleOption("optimizer-inputs", "name,...",
+                   "The optimizer's numbers that each call gives, such as lr");
+  auto optimizerPlacements = moduleOption(
+      "optimizer-placements", "name=placement;...",
+      "Places parameters' gradients and state, as in layers.*=shard(0)");
+  auto maxGradNorm = moduleOption(
+      "max-grad-norm", "norm", "The global norm that gradients are clipped to");
+  auto computeDtype = moduleOption("compute-dtype", "bf16|f16",
+                                   "What products with f32 parameters run in");
   using codegen::DiagnosticFormat;
   cl::opt<DiagnosticFormat> diagnostics(
       "diagnostics", cl::init(DiagnosticFormat::Text), cl::cat(category),
@@ -143,16 +157,18 @@ int main(int argc, char **argv) {
   cl::ParseCommandLineOptions(
       argc, argv, "Compiles a model into the program that every rank runs\n");
 
-  CompileOptions options{.cpu = cpu,
-                         .output = output,
-                         .trace = trace,
-                         .module = {wireFormat, memoryLimit, latency, bandwidth,
-                                    bucketBytes, overlap,
-                                    strict == cl::BOU_UNSET  ? ""
-                                    : strict == cl::BOU_TRUE ? "true"
-                                                             : "false",
-                                    bounds, mesh, join(placements, ";"),
-                                    join(grad, ","), metadata}};
+  CompileOptions options{
+      .cpu = cpu,
+      .output = output,
+      .trace = trace,
+      .module = {wireFormat, memoryLimit, latency, bandwidth, bucketBytes,
+                 overlap,
+                 strict == cl::BOU_UNSET  ? ""
+                 : strict == cl::BOU_TRUE ? "true"
+                                          : "false",
+                 bounds, mesh, join(placements, ";"), join(grad, ","), metadata,
+                 optimizer, optimizerOptions, optimizerInputs,
+                 optimizerPlacements, maxGradNorm, computeDtype}};
   if (target.getNumOccurrences())
     options.target = target;
   options.diagnosticFormat = diagnostics;

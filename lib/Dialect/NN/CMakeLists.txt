@@ -35,6 +35,7 @@ shardc_library(ShardcNNDialect
   IR/NNDialect.cpp
   IR/NormOps.cpp
   IR/OpVerification.cpp
+  IR/Optimizer.cpp
   IR/PositionOps.cpp
   IR/RandomOp.cpp
   IR/ReductionOps.cpp
@@ -56,6 +57,7 @@ shardc_library(ShardcNNDialect
 
 shardc_library(ShardcNNTransforms
   Transforms/BlockingOps.cpp
+  Transforms/CastToComputeDtype.cpp
   Transforms/CheckDivisions.cpp
   Transforms/Decompose.cpp
   Transforms/DescribeRules.cpp
@@ -74,4 +76,5 @@ shardc_library(ShardcNNTransforms
   Transforms/Raise/RaiseSoftmax.cpp
   Transforms/SimplifyLoops.cpp
   Transforms/VerifyProgram.cpp
+  Transforms/WidenGradients.cpp
   LINK ShardcNNDialect)

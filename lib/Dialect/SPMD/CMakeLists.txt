@@ -63,4 +63,5 @@ shardc_library(ShardcSPMDTransforms
   Transforms/Propagation/SettleByCost.cpp
   Transforms/Propagation/SpreadAxes.cpp
   Transforms/Trace.cpp
+  Transforms/Training/ApplyOptimizer.cpp
   LINK ShardcNNTransforms ShardcSPMDAnalysis)

@@ -24,6 +24,8 @@ def NN_Dialect : Dialect {
     |---|---|---|
     | module | `nn.symbols = {batch = [1, 8]}` | the inclusive range of each symbolic size |
     | module | `nn.metadata = "..."` | text that the compiled program carries for its front end |
+    | module | `nn.optimizer = #nn.optimizer<adamw>` | each call trains the parameters that have `nn.requires_grad` |
+    | module | `nn.compute_dtype = bf16` | `f32` parameters are rounded to that, and the products that they reach run in it |
     | module | `nn.per_rank` | set by localization: the types are those of one rank's parts |
     | function | `nn.notes = [loc("..."("a.py":7:0))]` | set by passes: what `explain` is to say, and of which line |
     | argument, result | `nn.name = "x"` | its name, instead of `arg0` or `result0` |
@@ -34,8 +36,9 @@ def NN_Dialect : Dialect {
     | argument | `nn.aliases = ["v"]` | other names that a checkpoint may have for this weight |
     | argument | `nn.symbol = "n"` | an `i64` scalar input whose value is that symbol |
     | argument | `nn.requires_grad` | asks for the gradient of the first result by this argument |
+    | argument | `nn.group = 1` | the optimizer's group that this parameter is in, if it is not the first |
     | result | `nn.gradient_of = 2` | set by differentiation: the argument that it is the gradient of |
-    | result | `nn.updates = "cache"` | the new value of that buffer or state, not an output |
+    | result | `nn.updates = "cache"` | the new value of that weight, not an output |
 
     Parameters, buffers and state stay on the ranks, and entry points that give
     the same name share one tensor.
@@ -147,6 +150,44 @@ def NN_Routine : I32Enum<"Routine", "what the runtime computes itself", [
   let cppNamespace = "::shardc::nn";
 }
 def NN_RoutineAttr : EnumAttr<NN_Dialect, NN_Routine, "routine">;
+
+def NN_OptimizerKind : I32Enum<"OptimizerKind", "how weights are updated", [
+    I32EnumCase<"AdamW", 0, "adamw">,
+    I32EnumCase<"Adam", 1, "adam">,
+    I32EnumCase<"SGD", 2, "sgd">]> {
+  let cppNamespace = "::shardc::nn";
+}
+
+def NN_OptimizerAttr : AttrDef<NN_Dialect, "Optimizer"> {
+  let mnemonic = "optimizer";
+  let summary = "How a call updates the parameters that it trains";
+  let description = [{
+    The optimizers, their options and their defaults are PyTorch's.
+
+    ```mlir
+    #nn.optimizer<sgd>
+    #nn.optimizer<adamw, groups = [ {lr = 3.0e-4}, {weight_decay = 0.0} ],
+                  inputs = ["lr"], max_grad_norm = 1.0>
+    ```
+
+    | Kind | Numbers | `true` or `false` |
+    |---|---|---|
+    | `adamw`, `adam` | `lr`, `beta1`, `beta2`, `eps`, `weight_decay` | `amsgrad`, `maximize`, `decoupled_weight_decay` |
+    | `sgd` | `lr`, `momentum`, `dampening`, `weight_decay` | `nesterov`, `maximize` |
+
+    `groups` has the options of each group of parameters. Each call gives the
+    numbers that are named in `inputs` anew, with one for each group. A group of
+    `sgd` whose own `momentum` is 0 keeps no momentum, whatever a call gives.
+  }];
+  let parameters = (ins EnumParameter<NN_OptimizerKind>:$kind,
+      OptionalParameter<"::mlir::ArrayAttr">:$groups,
+      OptionalParameter<"::mlir::ArrayAttr">:$inputs,
+      OptionalParameter<"::mlir::FloatAttr">:$max_grad_norm);
+  let assemblyFormat = [{
+    `<` $kind (`,` struct($groups, $inputs, $max_grad_norm)^)? `>`
+  }];
+  let genVerifyDecl = 1;
+}
 
 def NN_HasKnownShape : CPred<"::shardc::nn::hasKnownShape($_self)">;
 

@@ -80,18 +80,41 @@ def RaiseCompositesPass : Pass<"nn-raise-composites"> {
   let dependentDialects = ["::shardc::nn::NNDialect"];
 }
 
+def CastToComputeDtypePass
+    : Pass<"nn-cast-to-compute-dtype", "::mlir::ModuleOp"> {
+  let summary = "Runs the products of an f32 model in its `nn.compute_dtype`";
+  let description = [{
+    Rounds each `f32` parameter where it is read. Contractions, convolutions and
+    attention that depend on a parameter then take and give that dtype. All else,
+    such as norms and the loss, stays in `f32`, as do the stored parameters.
+  }];
+  let dependentDialects = ["::shardc::nn::NNDialect"];
+}
+
 def DifferentiatePass : Pass<"nn-differentiate", "::mlir::ModuleOp"> {
   let summary = "Appends gradients to the results of each entry point";
   let description = [{
     Differentiates the first result, a float scalar, by each argument that has
     `nn.requires_grad`. The gradients follow the results, in the order of the
-    arguments. Nothing is built for values that do not lie between the two.
+    arguments. Nothing is built for values that do not lie between the two. With
+    an `nn.optimizer`, a parameter that the result does not depend on gets none.
 
     It runs on the whole program, before any layout is decided, so the backward
     pass is partitioned like any other code.
 
     A loop's gradient is a loop over the trips in reverse. The forward loop saves
     in stacks what that needs, except what is cheap to compute again.
+  }];
+  let dependentDialects = ["::shardc::nn::NNDialect"];
+}
+
+def WidenGradientsPass : Pass<"nn-widen-gradients", "::mlir::ModuleOp"> {
+  let summary = "Sums the gradient of an f32 argument in f32";
+  let description = [{
+    An argument that is rounded before it is used has a gradient that ends in an
+    `arith.extf`. This moves that cast up through the sums and products that make
+    the gradient. So the gradient is never rounded, and it may stay a partial sum
+    until it is needed.
   }];
   let dependentDialects = ["::shardc::nn::NNDialect"];
 }

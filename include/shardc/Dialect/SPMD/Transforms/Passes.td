@@ -27,6 +27,10 @@ def ConfigurePass : SPMD_Pass<"spmd-configure"> {
     A number stands for the input at that position. `grad` names arguments in the
     same way, and gives them `nn.requires_grad`.
 
+    `optimizer`, `optimizer-options`, `optimizer-inputs` and `max-grad-norm` are
+    written into `nn.optimizer`, the options into each of its groups.
+    `optimizer-placements` gives parameters a `spmd.grad_placement`.
+
     `spmd-partition` and `shard-compile` take the same options.
   }];
   let options = [
@@ -52,7 +56,19 @@ def ConfigurePass : SPMD_Pass<"spmd-configure"> {
     Option<"grad", "grad", "std::string", "",
            "The arguments to differentiate by, as in arg0,layers.*">,
     Option<"metadata", "metadata", "std::string", "",
-           "The nn.metadata of a module that has none">];
+           "The nn.metadata of a module that has none">,
+    Option<"optimizer", "optimizer", "std::string", "",
+           "What trains the parameters in grad: adamw, adam or sgd">,
+    Option<"optimizerOptions", "optimizer-options", "std::string", "",
+           "As in lr=3e-4,amsgrad=true">,
+    Option<"optimizerInputs", "optimizer-inputs", "std::string", "",
+           "The optimizer's numbers that each call gives, as in lr,beta1">,
+    Option<"optimizerPlacements", "optimizer-placements", "std::string", "",
+           "Of parameters' gradients and state, as in layers.*=shard(0)">,
+    Option<"maxGradNorm", "max-grad-norm", "std::string", "",
+           "The global norm that gradients are clipped to">,
+    Option<"computeDtype", "compute-dtype", "std::string", "",
+           "What products with f32 parameters run in: bf16 or f16">];
 }
 
 def KeepSplitsPass : SPMD_Pass<"spmd-keep-splits"> {
@@ -104,6 +120,18 @@ def CheckGathersPass : SPMD_Pass<"spmd-check-gathers"> {
     tensor's shape. With the option `strict`, the warnings are errors.
 
     One line of a model gets one message, however many layers run it.
+  }];
+}
+
+def ApplyOptimizerPass : SPMD_Pass<"spmd-apply-optimizer"> {
+  let summary = "Turns the gradients of parameters into updates of them";
+  let description = [{
+    Does what the module's `nn.optimizer` says. It runs after propagation, so the
+    update changes no other layout, and its state lies as the gradient does.
+
+    The gradients' global norm takes one collective, and becomes the last output,
+    `optimizer.grad_norm`. If it is not finite, every weight, buffer and state
+    keeps its old value.
   }];
 }
 
