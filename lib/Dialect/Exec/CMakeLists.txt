@@ -40,6 +40,7 @@ shardc_library(ShardcExecAnalysis
   LINK ShardcExecDialect)
 
 shardc_library(ShardcExecTransforms
+  Transforms/AddRecipes.cpp
   Transforms/CountFlops.cpp
   Transforms/Fuse.cpp
   Transforms/FuseEpilogues.cpp
@@ -48,6 +49,7 @@ shardc_library(ShardcExecTransforms
   Transforms/LowerContractions.cpp
   Transforms/LowerControlFlow.cpp
   Transforms/OutlineKernels.cpp
+  Transforms/RecomputeElementwise.cpp
   Transforms/Schedule/LimitMemory.cpp
   Transforms/Schedule/Overlap.cpp
   Transforms/Schedule/PlanMemory.cpp

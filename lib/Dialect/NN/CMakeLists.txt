@@ -17,6 +17,7 @@ shardc_tablegen(Dialect/NN/Transforms/Passes.td
 shardc_library(ShardcNNDialect
   IR/Attention.cpp
   IR/AttentionOps.cpp
+  IR/CheckpointOps.cpp
   IR/Convolution.cpp
   IR/ConvolutionDecomposition.cpp
   IR/ConvolutionOp.cpp

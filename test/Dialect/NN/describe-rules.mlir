@@ -77,6 +77,13 @@ func.func @concat(%x: tensor<4x6xf32>) {
   return
 }
 
+// CHECK-LABEL: @barrier(
+// CHECK: "([a, b]) -> ([a, b])"
+func.func @barrier(%x: tensor<4x6xf32>) {
+  %0 = nn.barrier %x : tensor<4x6xf32>
+  return
+}
+
 // CHECK-LABEL: @detach(
 // CHECK: "([a, b]) -> ([a, b])"
 func.func @detach(%x: tensor<4x6xf32>) {

@@ -28,6 +28,8 @@ def Exec_Dialect : Dialect {
     | parameter | `exec.packed = #exec.view<...>` | the first of the matrices that the runtime may reorder |
     | input, output | `exec.run_length = #nn.size<64>` | that a gap may follow each so many elements |
     | launch, kernel | `exec.run_lengths = [#nn.size<64>]` | the same, or 0, for each operand and result |
+    | fusion, launch | `exec.recipe_for = 1` | that it does not run, but could give this result of the step before the recipes again |
+    | step | `exec.repeated` | that it runs a second time, for the memory limit |
     | entry point | `exec.arena_bytes = 4096` | the scratch memory that a call needs |
     | entry point | `exec.flops = 512` | twice the multiply-adds of its contractions |
   }];
@@ -67,9 +69,14 @@ def Exec_AddressAttr : AttrDef<Exec_Dialect, "Address"> {
   let description = [{
     `<argument 2>` and `<result 0>` are the memory of those of the entry point.
     `<arena 256>` is 256 bytes into the rank's scratch memory.
+    `<result 0 offset 256>` is 256 bytes into that result.
   }];
-  let parameters = (ins EnumParameter<Exec_Space>:$space, "uint64_t":$position);
-  let assemblyFormat = "`<` $space $position `>`";
+  let parameters = (ins EnumParameter<Exec_Space>:$space, "uint64_t":$position,
+                        DefaultValuedParameter<"uint64_t", "0">:$offset);
+  let builders = [AttrBuilder<(ins "Space":$space, "uint64_t":$position), [{
+    return $_get($_ctxt, space, position, /*offset=*/0);
+  }]>];
+  let assemblyFormat = "`<` $space $position (`offset` $offset^)? `>`";
 }
 
 def Exec_ActivationAttr : EnumAttr<Exec_Dialect, Exec_Activation, "activation">;

@@ -44,6 +44,8 @@ inline constexpr StringLiteral kSharingAttrName = "exec.sharing";
 inline constexpr StringLiteral kRunLengthAttrName = "exec.run_length";
 inline constexpr StringLiteral kRunLengthsAttrName = "exec.run_lengths";
 inline constexpr StringLiteral kRowsAttrName = "exec.rows";
+inline constexpr StringLiteral kRecipeForAttrName = "exec.recipe_for";
+inline constexpr StringLiteral kRepeatedAttrName = "exec.repeated";
 inline constexpr StringLiteral kArenaBytesAttrName = "exec.arena_bytes";
 inline constexpr StringLiteral kFlopsAttrName = "exec.flops";
 

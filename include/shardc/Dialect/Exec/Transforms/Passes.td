@@ -97,10 +97,24 @@ def FusePass : Pass<"exec-fuse", "::mlir::func::FuncOp"> {
     the fusions of those that it reads row by row.
 
     No fusion crosses the edge of a body. But views, widenings and values that
-    are computed from no memory are repeated in the bodies that use them.
+    are computed from no memory are repeated in the bodies that use them. None
+    crosses an `nn.barrier`, which this pass then removes.
   }];
   let dependentDialects = ["::shardc::exec::ExecDialect"];
   let statistics = [Statistic<"numFusions", "fusions", "Fusions made">];
+}
+
+def RecomputeElementwisePass
+    : Pass<"exec-recompute-elementwise", "::mlir::func::FuncOp"> {
+  let summary = "Computes a value again in a later fusion, and does not store it";
+  let description = [{
+    Takes a result of a fusion that only other fusions read, and that a few
+    elementwise ops give from tensors which those fusions read anyway. So the
+    gradient of a SiLU computes the sigmoid again. That costs no step and no
+    memory traffic.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+  let statistics = [Statistic<"numDropped", "dropped", "Results not stored">];
 }
 
 def TieBuffersPass : Pass<"exec-tie-buffers", "::mlir::func::FuncOp"> {
@@ -119,6 +133,20 @@ def TieBuffersPass : Pass<"exec-tie-buffers", "::mlir::func::FuncOp"> {
   let statistics = [Statistic<"numCopies", "copies", "Copies added">];
 }
 
+def AddRecipesPass : Pass<"exec-add-recipes", "::mlir::func::FuncOp"> {
+  let summary = "Offers the memory limit cheaper ways to repeat a result";
+  let description = [{
+    A *recipe* is a fusion that gives one result of the fusion before it again,
+    from that one's other results and only the operands that it needs. It has no
+    reduction, and so gives the same bits. A norm's result then follows from the
+    residual stream, and not from the two tensors that were added up to it.
+
+    Only a module with a `memory_limit` gets recipes. `exec-limit-memory` copies
+    those that it needs, and removes them all.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
 def OutlineKernelsPass : Pass<"exec-outline-kernels", "::mlir::ModuleOp"> {
   let summary = "Makes one kernel of each distinct fusion";
   let description = [{
@@ -133,8 +161,10 @@ def LimitMemoryPass : Pass<"exec-limit-memory", "::mlir::ModuleOp"> {
   let description = [{
     The limit covers a rank's weights, inputs, outputs and arena. An entry point
     that fits is left as it is. Any other gets smaller buckets, each just where
-    it is needed. Then, for as long as it does not fit, gathered tensors that
-    idle at its peak are dropped, and gathered again for their next use.
+    it is needed. Then, for as long as it does not fit, tensors that idle at its
+    peak are dropped, and computed or gathered again for their next use. Those
+    that free the most bytes for their modelled time go first. `exec.flops` grows
+    by the work that is repeated, and `nn.notes` says what it is.
 
     If that is not enough, the error names a limit that can be met.
   }];

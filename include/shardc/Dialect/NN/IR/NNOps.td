@@ -4,6 +4,7 @@
 #define SHARDC_DIALECT_NN_IR_NNOPS_TD
 
 include "shardc/Dialect/NN/IR/AttentionOps.td"
+include "shardc/Dialect/NN/IR/CheckpointOps.td"
 include "shardc/Dialect/NN/IR/ConvolutionOp.td"
 include "shardc/Dialect/NN/IR/FactorizationOps.td"
 include "shardc/Dialect/NN/IR/IndexingOps.td"
