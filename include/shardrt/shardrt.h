@@ -65,8 +65,15 @@ typedef enum shardrt_error_code {
   SHARDRT_ERROR_KERNEL = 6,
   /// A rank could not finish its schedule.
   SHARDRT_ERROR_ABORTED = 7,
+  /// A queue is full. The same request may succeed later.
+  SHARDRT_ERROR_BUSY = 8,
   SHARDRT_ERROR_CODE_MAX = INT32_MAX,
 } shardrt_error_code;
+
+/// For libraries on top of this one, which report their errors the same way.
+/// It copies `message`, and never returns null.
+SHARDRT_API shardrt_error *shardrt_error_create(shardrt_error_code code,
+                                                const char *message);
 
 SHARDRT_API shardrt_error_code shardrt_error_get_code(const shardrt_error *);
 SHARDRT_API const char *shardrt_error_get_message(const shardrt_error *);
@@ -448,6 +455,11 @@ shardrt_instance_create(const shardrt_program *,
                         const shardrt_instance_options *options,
                         shardrt_instance **instance);
 
+/// Makes another handle of the same instance, which lives until all are
+/// destroyed.
+SHARDRT_API shardrt_error *shardrt_instance_share(shardrt_instance *,
+                                                  shardrt_instance **instance);
+
 /// In a job, this waits some seconds at most for the other processes.
 SHARDRT_API void shardrt_instance_destroy(shardrt_instance *);
 
@@ -455,10 +467,16 @@ typedef struct shardrt_instance_info {
   /// The ranks that are in this process: all, or in a job one.
   size_t first_rank;
   size_t num_local_ranks;
+  const shardrt_program_info *program;
 } shardrt_instance_info;
 
 SHARDRT_API const shardrt_instance_info *
 shardrt_instance_get_info(const shardrt_instance *);
+
+/// Grows by one with each call, and each loading or setting of weights, that
+/// begins and is not refused. So the owner of a cache in the instance's state
+/// can tell whether anything else may have changed it. This does not wait.
+SHARDRT_API uint64_t shardrt_instance_get_revision(const shardrt_instance *);
 
 /// Sets the weights from a safetensors file, an index of several, or the folder
 /// of a Hugging Face checkpoint. It must hold every parameter and buffer, and

@@ -31,6 +31,11 @@ shardrt_error *shardc::runtime::guard(FunctionRef<void()> body) noexcept {
 
 uint32_t shardrt_api_version() { return SHARDRT_API_VERSION; }
 
+shardrt_error *shardrt_error_create(shardrt_error_code code,
+                                    const char *message) {
+  return guard([&] { throw Error(code, require(message, "message")); });
+}
+
 shardrt_error_code shardrt_error_get_code(const shardrt_error *handle) {
   return handle->error ? handle->error->getCode() : SHARDRT_ERROR_OUT_OF_MEMORY;
 }

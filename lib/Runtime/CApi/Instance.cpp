@@ -30,11 +30,22 @@ shardrt_error *shardrt_instance_create(const shardrt_program *handle,
   });
 }
 
+shardrt_error *shardrt_instance_share(shardrt_instance *handle,
+                                      shardrt_instance **instance) {
+  return createHandle(instance, [&] {
+    return new shardrt_instance(*require(handle, "instance"));
+  });
+}
+
 void shardrt_instance_destroy(shardrt_instance *handle) { delete handle; }
 
 const shardrt_instance_info *
 shardrt_instance_get_info(const shardrt_instance *handle) {
   return &handle->instance->getInfo();
+}
+
+uint64_t shardrt_instance_get_revision(const shardrt_instance *handle) {
+  return handle->instance->getRevision();
 }
 
 shardrt_error *shardrt_instance_load_weights(shardrt_instance *instance,

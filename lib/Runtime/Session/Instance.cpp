@@ -96,7 +96,7 @@ Instance::Instance(const std::shared_ptr<const Program> &program,
     : program(program), info(program->getInfo()),
       local(job ? LocalRanks{job->bootstrap.rank, 1}
                 : checkLocalRanks({0, program->getNumRanks()})),
-      ownInfo{size_t(local.first), size_t(local.count)},
+      ownInfo{size_t(local.first), size_t(local.count), &info},
       lifetimeLock(lockGpus()),
       devices(createDevices(*program, local, options, job)),
       transport(wrap(createTransport(

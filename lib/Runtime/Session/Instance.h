@@ -14,6 +14,7 @@
 #include "Session/Job.h"
 #include "Session/StartedCall.h"
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -36,6 +37,7 @@ public:
 
   const shardrt_instance_info &getInfo() const { return ownInfo; }
   const shardrt_program_info &getProgramInfo() const { return info; }
+  uint64_t getRevision() const { return revision; }
 
   void loadWeights(const std::string &path);
   void setWeight(std::string_view name, const shardrt_tensor &value);
@@ -139,6 +141,8 @@ private:
   RankThreads threads;
   /// The message of a failure that a device did not recover from.
   std::optional<std::string> fatalFailure;
+  /// Whatever may write weights or state adds one first, under `mutex`.
+  std::atomic<uint64_t> revision = 0;
 
   /// These serve the call that is being prepared.
   std::unique_ptr<bool[]> isInputOnGpu, isOutputOnGpu;

@@ -70,6 +70,7 @@ CheckedCall Instance::prepareCall(const shardrt_call &request) {
   }
   if (wantsGraph)
     call->graph = findGraph(*call);
+  ++revision;
   return *call;
 }
 

@@ -23,6 +23,7 @@ void Instance::loadWeights(const std::string &path) {
   else
     onEachRank([&](int index) { plan->checkValues(index, local.count); });
 
+  ++revision;
   // If reading fails midway, no call may run on a mix of old and new.
   for (const LoadPlan::Item &item : plan->getItems())
     isWeightSet[item.weight] = false;
@@ -86,6 +87,7 @@ void Instance::setWeight(std::string_view name, const shardrt_tensor &value) {
   size_t weight = admitWeight(name, value);
   bool isSameEverywhere =
       !ranks.front()->agreement || compareValues(weight, value);
+  ++revision;
   isWeightSet[weight] = false;
   onEachRank([&](int index) {
     if (isSameEverywhere)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Mapping
 from ctypes import (
     POINTER,
     Structure,
@@ -36,13 +37,17 @@ class OutOfMemory(Error):
     """This machine cannot hold the ranks."""
 
 
+class Busy(Error):
+    """A queue is full. The same request may succeed later."""
+
+
 def was_cut_off(error: BaseException) -> bool:
     """Whether `error` has ended a call midway, by a failure or by an interrupt."""
     return isinstance(error, Aborted) or isinstance(error.__cause__, Aborted)
 
 
 # By `shardrt_error_code`.
-_ERROR_CLASSES = {4: OutOfMemory, 7: Aborted}
+_ERROR_CLASSES = {4: OutOfMemory, 7: Aborted, 8: Busy}
 
 
 def _list_of(name: str, element: type[Structure]) -> list[tuple[str, Any]]:
@@ -155,7 +160,11 @@ class LauncherInfo(Structure):
 
 
 class InstanceInfo(Structure):
-    _fields_ = (("first_rank", c_size_t), ("num_local_ranks", c_size_t))
+    _fields_ = (
+        ("first_rank", c_size_t),
+        ("num_local_ranks", c_size_t),
+        ("program", POINTER(ProgramInfo)),
+    )
 
 
 class InstanceOptions(Structure):
@@ -290,28 +299,32 @@ def library() -> ctypes.CDLL:
         raise Error(f"cannot load the runtime: {error}") from error
     if loaded.shardrt_api_version() < API_VERSION:
         raise Error(f"{path} is older than the shardc package: rebuild it")
+    declare(loaded, "shardrt", _PROTOTYPES)
+    return loaded
 
-    def raise_error(error: Any, function: object, arguments: object) -> Any:
-        failure = None
-        if error:
-            message = text(loaded.shardrt_error_get_message(error))
-            code = loaded.shardrt_error_get_code(error)
-            loaded.shardrt_error_destroy(error)
-            failure = _ERROR_CLASSES.get(code, Error)(message)
-        interrupts.raise_deferred(failure)
-        if failure:
-            try:
-                raise failure
-            finally:
-                del failure  # A cycle through this frame would keep the call's tensors alive.
 
-    for name, (result, *parameters) in _PROTOTYPES.items():
-        function = getattr(loaded, f"shardrt_{name}")
+def declare(loaded: ctypes.CDLL, prefix: str, prototypes: Mapping[str, tuple[Any, ...]]) -> None:
+    for name, (result, *parameters) in prototypes.items():
+        function = getattr(loaded, f"{prefix}_{name}")
         function.argtypes = parameters
         function.restype = _HANDLE if result is _FALLIBLE else result
         if result is _FALLIBLE:
-            function.errcheck = raise_error
-    return loaded
+            function.errcheck = _raise_error
+
+
+def _raise_error(error: Any, function: object, arguments: object) -> Any:
+    failure = None
+    if error:
+        message = text(library().shardrt_error_get_message(error))
+        code = library().shardrt_error_get_code(error)
+        library().shardrt_error_destroy(error)
+        failure = _ERROR_CLASSES.get(code, Error)(message)
+    interrupts.raise_deferred(failure)
+    if failure:
+        try:
+            raise failure
+        finally:
+            del failure  # A cycle through this frame would keep the call's tensors alive.
 
 
 def text(string: bytes) -> str:
