@@ -21,6 +21,7 @@ shardc_library(ShardcNNDialect
   IR/Convolution.cpp
   IR/ConvolutionDecomposition.cpp
   IR/ConvolutionOp.cpp
+  IR/CustomGradientOp.cpp
   IR/DimsSyntax.cpp
   IR/Dtypes.cpp
   IR/Elementwise.cpp

@@ -12,6 +12,8 @@
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 
+#include "mlir/IR/IRMapping.h"
+
 namespace shardc::nn {
 #define GEN_PASS_DEF_DIFFERENTIATEPASS
 #include "shardc/Dialect/NN/Transforms/Passes.h.inc"
@@ -58,9 +60,10 @@ public:
 
 private:
   bool readsActiveValue(Operation *op) const {
-    return !isa<DetachOp>(op) && llvm::any_of(listInputs(op), [&](Value value) {
-      return active.contains(value);
-    });
+    auto isActive = [&](Value value) { return active.contains(value); };
+    if (auto custom = dyn_cast<CustomGradientOp>(op))
+      return llvm::any_of(custom.getInputs(), isActive);
+    return !isa<DetachOp>(op) && llvm::any_of(listInputs(op), isActive);
   }
 
   /// Finds the floats that depend on a source. On the way it opens up the
@@ -124,6 +127,10 @@ private:
       return success();
     if (auto loop = dyn_cast<ForOp>(op))
       return propagateThroughLoop(loop, end);
+    if (auto custom = dyn_cast<CustomGradientOp>(op)) {
+      inlineBackward(custom, end);
+      return success();
+    }
     if (op->getNumRegions() != 0 && !isa<DifferentiableOpInterface>(op))
       return op->emitOpError("has no gradient");
 
@@ -160,6 +167,19 @@ private:
       accumulate(builder, use.get(), gradient);
     }
     return success();
+  }
+
+  void inlineBackward(CustomGradientOp op, Operation *end) {
+    IRMapping mapping;
+    mapping.map(op.getBody()->getArguments(),
+                getGradients(op.getResults(), end));
+    TensorBuilder builder(op.getLoc(), end);
+    for (Operation &inner : op.getBody()->without_terminator())
+      builder.clone(inner, mapping);
+    for (auto [input, gradient] : llvm::zip_equal(
+             op.getInputs(), op.getBody()->getTerminator()->getOperands()))
+      if (active.contains(input))
+        accumulate(builder, input, mapping.lookupOrDefault(gradient));
   }
 
   /// The backward loop carries the gradients of the carries, and the sums of
@@ -319,6 +339,10 @@ struct DifferentiatePass : nn::impl::DifferentiatePassBase<DifferentiatePass> {
     getOperation().walk([](DetachOp detach) {
       detach.replaceAllUsesWith(detach.getInput());
       detach.erase();
+    });
+    getOperation().walk([](CustomGradientOp custom) {
+      custom.replaceAllUsesWith(custom.getValues());
+      custom.erase();
     });
   }
 };

@@ -30,7 +30,7 @@ static ArrayRef<Size> getSizesIn(Attribute attr) {
 
 static bool isSupportedOp(Operation *op) {
   return op->hasTrait<MovesShards>() || op->hasTrait<RunsPerRank>() ||
-         isa<ForOp>(op) || findShardingRule(op);
+         isa<CustomGradientOp, ForOp>(op) || findShardingRule(op);
 }
 
 namespace {

@@ -62,8 +62,8 @@ def NN_ForOp : Op<NN_Dialect, "for", [
 }
 
 def NN_YieldOp : Op<NN_Dialect, "yield",
-    [Pure, Terminator, HasParent<"ForOp">]> {
-  let summary = "Gives the carried values to the next trip";
+    [Pure, Terminator, ParentOneOf<["ForOp", "CustomGradientOp"]>]> {
+  let summary = "Gives a loop's carried values, or a custom gradient";
   let arguments = (ins Variadic<NN_Tensor>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }

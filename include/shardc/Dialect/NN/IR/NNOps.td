@@ -6,6 +6,7 @@
 include "shardc/Dialect/NN/IR/AttentionOps.td"
 include "shardc/Dialect/NN/IR/CheckpointOps.td"
 include "shardc/Dialect/NN/IR/ConvolutionOp.td"
+include "shardc/Dialect/NN/IR/CustomGradientOp.td"
 include "shardc/Dialect/NN/IR/FactorizationOps.td"
 include "shardc/Dialect/NN/IR/IndexingOps.td"
 include "shardc/Dialect/NN/IR/LibraryCallOp.td"
