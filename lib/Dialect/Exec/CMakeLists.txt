@@ -25,6 +25,7 @@ shardc_library(ShardcExecDialect
   IR/Steps/Launch.cpp
   IR/Steps/LibraryCall.cpp
   IR/Steps/Matmul.cpp
+  IR/Steps/PagedAttention.cpp
   IR/Steps/Staging.cpp
   IR/Steps/Status.cpp
   LINK ShardcFormat ShardcSPMDAnalysis)

@@ -29,6 +29,7 @@ shardc_library(ShardcNNDialect
   IR/FactorizationOps.cpp
   IR/GatherCanonicalization.cpp
   IR/IndexingOps.cpp
+  IR/KVCacheOps.cpp
   IR/LocalView.cpp
   IR/LoopOps.cpp
   IR/Loops.cpp
@@ -43,6 +44,7 @@ shardc_library(ShardcNNDialect
   IR/ReductionOps.cpp
   IR/ReshapeOp.cpp
   IR/Routines.cpp
+  IR/SamplingOps.cpp
   IR/ScanOp.cpp
   IR/ShardingRule.cpp
   IR/Signature.cpp

@@ -45,6 +45,7 @@ shardc_library(ShardcSPMDTransforms
   Transforms/Collectives/BucketCollectives.cpp
   Transforms/Collectives/Compress.cpp
   Transforms/Configure.cpp
+  Transforms/ExpandSampling.cpp
   Transforms/Gradients.cpp
   Transforms/Partition/Halos.cpp
   Transforms/Partition/InsertReshards.cpp

@@ -21,6 +21,7 @@
 namespace shardc::runtime {
 
 class Fp8Codec;
+struct PagedAttentionCall;
 
 using DeviceMemory =
     std::unique_ptr<std::byte[], std::function<void(std::byte *)>>;
@@ -152,6 +153,10 @@ public:
 
   /// `cache` is a result of `createMatmulCache`.
   virtual void matmul(const MatmulCall &call, MatmulCache *cache) = 0;
+
+  virtual void attendToPages(const PagedAttentionCall &) {
+    failMalformed("its target has no step for attention");
+  }
 
   virtual void attend(const AttentionCall &) {
     failMalformed("its target has no step for attention");

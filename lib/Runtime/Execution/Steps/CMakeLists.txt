@@ -8,4 +8,5 @@ target_sources(ShardrtExecution PRIVATE
   KernelCall.cpp
   LibraryCall.cpp
   Matmul.cpp
+  PagedAttention.cpp
   StatusAgreement.cpp)

@@ -93,6 +93,7 @@ struct StepSite : BodySite {
   X(LibraryCall)                                                               \
   X(Loop)                                                                      \
   X(Matmul)                                                                    \
+  X(PagedAttention)                                                            \
   X(StatusAgreement)
 
 #define SHARDRT_DECLARE(Kind)                                                  \

@@ -150,6 +150,37 @@ def Exec_AttentionGradOp : Exec_Step<"attention_grad", ["countProducts"],
   let hasVerifier = 1;
 }
 
+def Exec_PagedAttentionOp : Exec_Step<"paged_attention", ["countProducts"],
+    [Pure, AllElementTypesMatch<["query", "key", "value", "result"]>,
+     AllTypesMatch<["counts", "lengths"]>]> {
+  let summary = "Attention over a paged KV cache that the CPU's runtime computes";
+  let description = [{
+    Gives what `nn.paged_attention` gives with `transposed_keys` and one dimension
+    of replicas. A page holds 32, 64 or 128 tokens.
+
+    ```mlir
+    %y = exec.paged_attention %q, %k, %v, %counts, %lengths, %table scale 0.125
+        : (tensor<1x7x8x64xf16>, tensor<1x9x2x64x32xf16>, tensor<1x9x2x32x64xf16>,
+           tensor<1x3xi64>, tensor<1x3xi64>, tensor<1x3x4xi64>)
+        -> tensor<1x7x8x64xf16>
+    ```
+  }];
+  let arguments = (ins NN_TensorOf<[F16, BF16, F32], "f16, bf16 or f32">:$query,
+      NN_FloatTensor:$key, NN_FloatTensor:$value, NN_IndexTensor:$counts,
+      NN_IndexTensor:$lengths, NN_IndexTensor:$block_table,
+      Optional<RankedTensorOf<[F32]>>:$sinks, F32Attr:$scale,
+      OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$window,
+      OptionalAttr<F32Attr>:$soft_cap);
+  let results = (outs NN_FloatTensor:$result);
+  let assemblyFormat = [{
+    operands `scale` $scale attr-dict `:` functional-type(operands, results)
+  }];
+  let extraClassDeclaration = [{
+    static bool suitsPageSize(const Size &size);
+  }];
+  let hasVerifier = 1;
+}
+
 def Exec_AdjacentOp : Exec_Op<"adjacent", [SameOperandsAndResultElementType]> {
   let summary = "Parameters that lie one after another, seen as one tensor";
   let description = [{

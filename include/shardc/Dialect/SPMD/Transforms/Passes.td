@@ -71,6 +71,16 @@ def ConfigurePass : SPMD_Pass<"spmd-configure"> {
            "What products with f32 parameters run in: bf16 or f16">];
 }
 
+def ExpandSamplingPass : SPMD_Pass<"spmd-expand-sampling"> {
+  let summary = "Rewrites sampling into ops that leave the vocabulary split";
+  let description = [{
+    `nn.sample` becomes one `nn.arg_reduce` over the logits plus Gumbel noise.
+    `nn.filter_logits` finds the thresholds of top-k and top-p by radix select:
+    a few histograms of integer weights, each summed over the ranks. A CPU fills a
+    histogram by a scatter, and a GPU fills a smaller one by comparisons.
+  }];
+}
+
 def KeepSplitsPass : SPMD_Pass<"spmd-keep-splits"> {
   let summary = "Rewrites slices and concats along a dimension that is split";
   let description = [{
