@@ -175,6 +175,12 @@ typedef struct shardrt_tensor_info {
   /// Null, unless this is an i64 scalar input whose value is a size. Then it
   /// names that symbol, and the input's `data` must be host memory.
   const char *symbol;
+  /// Null, unless this is a quantized parameter. Then it names the format, as
+  /// in "q4_0", and the tensor is i16[..., rows, groups, words].
+  const char *quantization;
+  /// Whether the floats that such a parameter stands for are
+  /// [..., 32 * groups, rows], and not [..., rows, 32 * groups].
+  int groups_columns;
 } shardrt_tensor_info;
 
 typedef struct shardrt_axis_info {
@@ -478,16 +484,18 @@ shardrt_instance_get_info(const shardrt_instance *);
 /// can tell whether anything else may have changed it. This does not wait.
 SHARDRT_API uint64_t shardrt_instance_get_revision(const shardrt_instance *);
 
-/// Sets the weights from a safetensors file, an index of several, or the folder
-/// of a Hugging Face checkpoint. It must hold every parameter and buffer, and
-/// may hold state. f32, f16 and bf16 convert to each other. A checkpoint of
+/// Sets the weights from a safetensors file, an index of several, the folder of
+/// a Hugging Face checkpoint, or a GGUF file. It must hold every parameter and
+/// buffer, and may hold state. f32, f16 and bf16 convert to each other, and are
+/// quantized for a parameter that is. A checkpoint of
 /// another model is refused, as docs/checkpoints.md says, and no weight
 /// changes. In a job, all processes take rank 0's weights, here and below.
 SHARDRT_API shardrt_error *shardrt_instance_load_weights(shardrt_instance *,
                                                          const char *path);
 
 /// Copies the whole tensor `value` to the ranks, as the weight `name`. A tensor
-/// on a GPU is treated as in a call whose `stream` is null, here and below.
+/// on a GPU is treated as in a call whose `stream` is null, here and below. A
+/// quantized parameter takes its groups, or floats in host memory.
 SHARDRT_API shardrt_error *
 shardrt_instance_set_weight(shardrt_instance *, const char *name,
                             const shardrt_tensor *value);

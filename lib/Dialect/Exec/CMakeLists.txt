@@ -49,6 +49,7 @@ shardc_library(ShardcExecTransforms
   Transforms/HoistInvariants.cpp
   Transforms/LowerContractions.cpp
   Transforms/LowerControlFlow.cpp
+  Transforms/LowerQuantized.cpp
   Transforms/OutlineKernels.cpp
   Transforms/RecomputeElementwise.cpp
   Transforms/Schedule/LimitMemory.cpp

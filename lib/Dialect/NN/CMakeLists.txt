@@ -22,6 +22,7 @@ shardc_library(ShardcNNDialect
   IR/ConvolutionDecomposition.cpp
   IR/ConvolutionOp.cpp
   IR/CustomGradientOp.cpp
+  IR/DequantizeOp.cpp
   IR/DimsSyntax.cpp
   IR/Dtypes.cpp
   IR/Elementwise.cpp

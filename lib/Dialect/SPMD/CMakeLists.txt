@@ -63,6 +63,7 @@ shardc_library(ShardcSPMDTransforms
   Transforms/Propagation/Propagate.cpp
   Transforms/Propagation/SettleByCost.cpp
   Transforms/Propagation/SpreadAxes.cpp
+  Transforms/QuantizeParameters.cpp
   Transforms/Trace.cpp
   Transforms/Training/ApplyOptimizer.cpp
   LINK ShardcNNTransforms ShardcSPMDAnalysis)

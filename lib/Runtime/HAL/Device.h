@@ -21,6 +21,7 @@
 namespace shardc::runtime {
 
 class Fp8Codec;
+struct QuantizedPart;
 struct PagedAttentionCall;
 
 using DeviceMemory =
@@ -56,6 +57,9 @@ struct MatmulCall {
   bool hasF32Result = false;
   /// Whether a device may round operands of f32 to TF32.
   bool allowsTf32 = false;
+  /// If not null, `rhs` is not read. It says where its matrices would be, if
+  /// this part held the floats that it stands for.
+  const QuantizedPart *quantizedRhs = nullptr;
 };
 
 /// What a device keeps from one matmul of a step for the next.

@@ -7,6 +7,7 @@
 #include "Base/MemoryLayout.h"
 #include "Program/Sizes.h"
 #include "shardc/Format/Envelope.h"
+#include "shardc/Format/Quantization.h"
 
 namespace shardc::runtime {
 
@@ -57,6 +58,7 @@ private:
   }
 
   shardrt_tensor_info describe(const format::Tensor &tensor) {
+    const format::Quantization *quantization = tensor.quantization();
     return {.name = tensor.name()->c_str(),
             .location = tensor.location()->c_str(),
             .role = shardrt_role(tensor.role()),
@@ -70,7 +72,13 @@ private:
             .symbol =
                 tensor.symbol()
                     ? program.symbols()->Get(*tensor.symbol())->name()->c_str()
-                    : nullptr};
+                    : nullptr,
+            .quantization =
+                quantization
+                    ? format::kQuantizations[size_t(quantization->format())]
+                          .name.data()
+                    : nullptr,
+            .groups_columns = quantization && quantization->groups_columns()};
   }
 
   shardrt_entry_info describe(const format::EntryPoint &entry) {

@@ -271,6 +271,13 @@ void Verifier::verify(const format::Tensor &tensor) {
         !isSummedInF32(tensor.element_type()))
       failMalformed("'", convert(tensor.name()), "' cannot be packed");
   }
+  if (const format::Quantization *quantization = tensor.quantization()) {
+    checkEnum(quantization->format(), "quantized format");
+    if (tensor.role() != format::TensorRole::Parameter || tensor.packed() ||
+        tensor.element_type() != format::ElementType::I16 ||
+        tensor.shape()->size() < 3 || tensor.partial()->size() > 0)
+      failMalformed("'", convert(tensor.name()), "' cannot be quantized");
+  }
   size_t numPlacements = tensor.placements()->size();
   if (numPlacements != 0 && numPlacements != program.mesh()->size())
     failMalformed("'", convert(tensor.name()), "' has ", numPlacements,

@@ -4,6 +4,7 @@
 
 #include "Steps/ControlFlowSyntax.h"
 #include "Steps/Models.h"
+#include "shardc/Dialect/NN/IR/Quantized.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/Analysis/TimeModel.h"
 #include "shardc/Dialect/SPMD/IR/SPMDOps.h"
@@ -164,6 +165,19 @@ LogicalResult AdjacentOp::verify() {
   }
   if (count != multiplyAll(nn::getShape(getResult())))
     return emitOpError("must give as many elements as it takes");
+  return success();
+}
+
+LogicalResult QuantizedOp::verify() {
+  auto argument = dyn_cast<BlockArgument>(getParameter());
+  auto function = (*this)->getParentOfType<func::FuncOp>();
+  if (!argument || !function || argument.getOwner() != &function.front() ||
+      !nn::getQuantization(function, argument.getArgNumber()))
+    return emitOpError("takes only a quantized parameter");
+  Shape shape = nn::getShape(argument);
+  shape.back() = format::kGroupSize;
+  if (multiplyAll(shape) != multiplyAll(nn::getShape(getResult())))
+    return emitOpError("must give 32 elements for each group");
   return success();
 }
 

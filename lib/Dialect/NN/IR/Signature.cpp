@@ -5,6 +5,7 @@
 #include "SignatureIndex.h"
 #include "shardc/Dialect/NN/IR/Dtypes.h"
 #include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/NN/IR/Quantized.h"
 
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -252,6 +253,9 @@ LogicalResult NNDialect::verifyRegionArgAttribute(Operation *op, unsigned,
     return success();
   if (function && attr.getName() == kDtypeAttrName)
     return verifyDtype(function, function.getArgumentTypes()[argument], attr);
+  if (function && (attr.getName() == kQuantizedAttrName ||
+                   attr.getName() == kGroupsColumnsAttrName))
+    return verifyQuantized(function, argument, attr);
   if (function && attr.getName() == kAliasesAttrName)
     return verifyAliases(function, argument, attr);
   if (function && attr.getName() == kSymbolAttrName)

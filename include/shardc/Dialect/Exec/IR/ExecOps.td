@@ -199,6 +199,24 @@ def Exec_AdjacentOp : Exec_Op<"adjacent", [SameOperandsAndResultElementType]> {
   let hasVerifier = 1;
 }
 
+def Exec_QuantizedOp : Exec_Op<"quantized"> {
+  let summary = "A quantized parameter, seen as the floats that it stands for";
+  let description = [{
+    It is no step, and computes nothing. Only a matmul may read it, as its right
+    operand and in whole groups, and the runtime then unpacks those itself.
+
+    ```mlir
+    %w = exec.quantized %groups : tensor<8x2x9xi16> -> tensor<8x64xf32>
+    ```
+  }];
+  let arguments = (ins NN_Tensor:$parameter);
+  let results = (outs NN_FloatTensor:$result);
+  let assemblyFormat = [{
+    $parameter attr-dict `:` type($parameter) `->` type($result)
+  }];
+  let hasVerifier = 1;
+}
+
 def Exec_StatusOp : Exec_Step<"status", ["estimateTime"], [Pure]> {
   let summary = "Whether the call has failed on any rank";
   let description = [{

@@ -89,6 +89,24 @@ def FuseEpiloguesPass : Pass<"exec-fuse-epilogues", "::mlir::func::FuncOp"> {
   ];
 }
 
+def LowerQuantizedPass : Pass<"exec-lower-quantized", "::mlir::func::FuncOp"> {
+  let summary = "Lets matmuls and lookups read quantized weights where they lie";
+  let description = [{
+    A matmul that sums over whole groups of a quantized parameter takes it as an
+    `exec.quantized`. A lookup gathers the groups of its rows, and dequantizes
+    only those. For any other reader, `nn.dequantize` becomes primitives.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect",
+                           "::shardc::nn::NNDialect"];
+  let options = [
+    Option<"isInterleaved", "interleaved", "bool", "false",
+           "The device interleaves the rows of quantized parameters, as CPUs do">,
+  ];
+  let statistics = [
+    Statistic<"numStored", "dequantized", "Whole weights dequantized by kernels">,
+  ];
+}
+
 def FusePass : Pass<"exec-fuse", "::mlir::func::FuncOp"> {
   let summary = "Groups all that is not yet a step into fusions";
   let description = [{

@@ -34,6 +34,8 @@ def NN_Dialect : Dialect {
     | argument | `nn.buffer = "b"` | the same, but calls may update it |
     | argument | `nn.state = "cache"` | a buffer that starts as zeros unless it is loaded |
     | argument | `nn.aliases = ["v"]` | other names that a checkpoint may have for this weight |
+    | argument | `nn.quantized = "q4_0"` | a parameter that is stored in groups of 32 along its rows, as `nn.dequantize` reads them |
+    | argument | `nn.groups_columns` | its groups run along the second last dimension instead |
     | argument | `nn.symbol = "n"` | an `i64` scalar input whose value is that symbol |
     | argument | `nn.requires_grad` | asks for the gradient of the first result by this argument |
     | argument | `nn.group = 1` | the optimizer's group that this parameter is in, if it is not the first |

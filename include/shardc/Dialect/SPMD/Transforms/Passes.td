@@ -81,6 +81,18 @@ def ExpandSamplingPass : SPMD_Pass<"spmd-expand-sampling"> {
   }];
 }
 
+def QuantizeParametersPass : SPMD_Pass<"spmd-quantize-parameters"> {
+  let summary = "Turns each parameter with nn.quantized into its groups";
+  let description = [{
+    The argument becomes `[..., rows, groups, words]` of `i16`, and an
+    `nn.dequantize` gives the floats. Its placement or layout moves to the
+    groups. A parameter whose rows do not divide into groups of 32 keeps its
+    floats, and loses the attribute.
+  }];
+  let dependentDialects = ["::shardc::nn::NNDialect",
+                           "::shardc::spmd::SPMDDialect"];
+}
+
 def KeepSplitsPass : SPMD_Pass<"spmd-keep-splits"> {
   let summary = "Rewrites slices and concats along a dimension that is split";
   let description = [{
