@@ -119,6 +119,12 @@ int main(int argc, char **argv) {
   auto bounds = moduleOption(
       "bounds", "sizes",
       "The largest value of each '?', or by name as in arg0.0=8,b=2:128");
+  auto microbatches =
+      moduleOption("microbatches", "count",
+                   "How many slices of the batch run one after another (1)");
+  auto lossChunk = moduleOption(
+      "loss-chunk", "tokens",
+      "How many tokens' logits a rank holds at once, or 0 for all");
   auto mesh = moduleOption("mesh", "axes", "The ranks, as in dp=2,tp=4");
   cl::list<std::string> placements(
       "placements", cl::cat(category), cl::value_desc("name=placement;..."),
@@ -157,18 +163,31 @@ int main(int argc, char **argv) {
   cl::ParseCommandLineOptions(
       argc, argv, "Compiles a model into the program that every rank runs\n");
 
-  CompileOptions options{
-      .cpu = cpu,
-      .output = output,
-      .trace = trace,
-      .module = {wireFormat, memoryLimit, latency, bandwidth, bucketBytes,
-                 overlap,
-                 strict == cl::BOU_UNSET  ? ""
-                 : strict == cl::BOU_TRUE ? "true"
-                                          : "false",
-                 bounds, mesh, join(placements, ";"), join(grad, ","), metadata,
-                 optimizer, optimizerOptions, optimizerInputs,
-                 optimizerPlacements, maxGradNorm, computeDtype}};
+  CompileOptions options{.cpu = cpu,
+                         .output = output,
+                         .trace = trace,
+                         .module = {wireFormat,
+                                    memoryLimit,
+                                    latency,
+                                    bandwidth,
+                                    bucketBytes,
+                                    overlap,
+                                    strict == cl::BOU_UNSET  ? ""
+                                    : strict == cl::BOU_TRUE ? "true"
+                                                             : "false",
+                                    bounds,
+                                    microbatches,
+                                    lossChunk,
+                                    mesh,
+                                    join(placements, ";"),
+                                    join(grad, ","),
+                                    metadata,
+                                    optimizer,
+                                    optimizerOptions,
+                                    optimizerInputs,
+                                    optimizerPlacements,
+                                    maxGradNorm,
+                                    computeDtype}};
   if (target.getNumOccurrences())
     options.target = target;
   options.diagnosticFormat = diagnostics;

@@ -64,6 +64,9 @@ shardc_library(ShardcSPMDTransforms
   Transforms/Propagation/SettleByCost.cpp
   Transforms/Propagation/SpreadAxes.cpp
   Transforms/QuantizeParameters.cpp
+  Transforms/Slicing/ChunkLosses.cpp
+  Transforms/Slicing/HoistLogitSlices.cpp
+  Transforms/Slicing/Microbatch.cpp
   Transforms/Trace.cpp
   Transforms/Training/ApplyOptimizer.cpp
   LINK ShardcNNTransforms ShardcSPMDAnalysis)

@@ -57,6 +57,8 @@ struct MatmulCall {
   bool hasF32Result = false;
   /// Whether a device may round operands of f32 to TF32.
   bool allowsTf32 = false;
+  /// Whether the product is added to `result`, which is then of f32 or f64.
+  bool accumulates = false;
   /// If not null, `rhs` is not read. It says where its matrices would be, if
   /// this part held the floats that it stands for.
   const QuantizedPart *quantizedRhs = nullptr;

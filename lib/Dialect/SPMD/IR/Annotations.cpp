@@ -348,6 +348,8 @@ LogicalResult SPMDDialect::verifyOperationAttribute(Operation *op,
   if (attr.getName() == kUnaskedAttrName &&
       isa<DenseI64ArrayAttr>(attr.getValue()))
     return success();
+  if (attr.getName() == kWideAttrName && isa<UnitAttr>(attr.getValue()))
+    return success();
   auto sharding = dyn_cast<ShardingAttr>(attr.getValue());
   if (!sharding || attr.getName() != kShardingAttrName)
     return op->emitOpError()

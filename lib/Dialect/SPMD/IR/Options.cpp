@@ -10,6 +10,8 @@ using namespace shardc::spmd;
 
 /// Keeps every cost finite.
 static constexpr double kSmallestRate = 1e-9, kLargestRate = 1e9;
+/// Keeps arithmetic on sizes from overflowing.
+static constexpr int64_t kMaxCount = 1 << 30;
 
 static std::optional<int64_t> readCount(Attribute value) {
   auto integer = dyn_cast<IntegerAttr>(value);
@@ -96,8 +98,18 @@ static StringRef readOption(NamedAttribute option, const Mesh &mesh,
     return expect(readBounds(value, options.bounds),
                   "must be a largest size or a range, or give one for each of "
                   "some sizes, as in arg0.0=8,arg0.1=2:128");
+  if (name == "microbatches") {
+    options.microbatches = readCount(value).value_or(0);
+    return expect(options.microbatches > 0 && options.microbatches <= kMaxCount,
+                  "must be a whole number from 1 to 2^30");
+  }
+  if (name == "loss_chunk") {
+    options.lossChunk = readCount(value);
+    return expect(options.lossChunk && options.lossChunk <= kMaxCount,
+                  "must be a number of tokens up to 2^30, or 0");
+  }
   return "is none of wire_format, memory_limit, latency, bandwidth, "
-         "bucket_bytes, overlap, strict and bounds";
+         "bucket_bytes, overlap, strict, bounds, microbatches and loss_chunk";
 }
 
 std::optional<Interval> Options::findBound(ArrayRef<StringRef> names) const {

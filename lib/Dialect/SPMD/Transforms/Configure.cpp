@@ -211,7 +211,7 @@ struct ConfigurePass : spmd::impl::ConfigurePassBase<ConfigurePass> {
         module->getAttrOfType<DictionaryAttr>(kOptionsAttrName));
     for (const Option<std::string> *option :
          {&wireFormat, &memoryLimit, &latency, &bandwidth, &bucketBytes,
-          &overlap, &strict, &bounds}) {
+          &overlap, &strict, &bounds, &microbatches, &lossChunk}) {
       std::string name = option->getArgStr().str();
       llvm::replace(name, '-', '_');
       if (!option->empty())

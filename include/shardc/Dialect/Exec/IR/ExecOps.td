@@ -40,15 +40,19 @@ def Exec_MatmulOp : Exec_Step<"matmul", ["countProducts"],
 
     The result has the operands' element type, or is `f32` where they are `f16`
     or `bf16`. A bias has the result's.
+
+    With `bias %sum in_place`, the bias is laid out as the result is, and the
+    product is added to it in its own memory. It must be of `f32` or `f64`, and
+    there is no activation.
   }];
   let arguments = (ins NN_FloatTensor:$lhs, NN_FloatTensor:$rhs,
       Exec_ViewAttr:$lhs_view, Exec_ViewAttr:$rhs_view,
       Exec_ViewAttr:$result_view, Optional<NN_FloatTensor>:$bias,
-      OptionalAttr<Exec_ActivationAttr>:$activation);
+      OptionalAttr<Exec_ActivationAttr>:$activation, UnitAttr:$in_place);
   let results = (outs NN_FloatTensor:$result);
   let assemblyFormat = [{
     $lhs $lhs_view `,` $rhs $rhs_view `into` $result_view (`bias` $bias^)?
-    (`then` `` $activation^)? attr-dict
+    (`in_place` $in_place^)? (`then` `` $activation^)? attr-dict
     `:` type($lhs) `,` type($rhs) (`,` type($bias)^)? `->` type($result)
   }];
   let hasVerifier = 1;

@@ -16,6 +16,7 @@ inline constexpr StringLiteral kLayoutAttrName = "spmd.layout";
 inline constexpr StringLiteral kShardingAttrName = "spmd.sharding";
 inline constexpr StringLiteral kCarriedAttrName = "spmd.carried";
 inline constexpr StringLiteral kUnaskedAttrName = "spmd.unasked";
+inline constexpr StringLiteral kWideAttrName = "spmd.wide";
 
 /// The mesh of the module that is or holds `op`.
 Mesh getMesh(Operation *op);

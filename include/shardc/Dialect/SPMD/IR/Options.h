@@ -36,6 +36,10 @@ struct Options {
   bool strict = false;
   /// A single range under this key is that of "*".
   SymbolRanges bounds;
+  int64_t microbatches = 1;
+  /// The tokens in a chunk of a loss's logits, or 0 to leave them whole. By
+  /// default it follows from the target's figures.
+  std::optional<int64_t> lossChunk;
 };
 
 /// Those of the module that is or holds `op`.

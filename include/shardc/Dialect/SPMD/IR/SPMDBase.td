@@ -22,6 +22,7 @@ def SPMD_Dialect : Dialect {
     | argument | `spmd.grad_placement` | the placement of its gradient, if not its own |
     | result | `spmd.carried` | the caller passes it to the next call, so it is treated like state |
     | op | `spmd.sharding` | written by propagation: the layouts that the op takes and gives |
+    | op | `spmd.wide` | part of a sum of halves over a loop's trips, which localization keeps in `f32` |
 
     An argument or result with neither is the compiler's to place, which differs
     from placing it as replicated. On a weight, `shard(d)` names the dimension

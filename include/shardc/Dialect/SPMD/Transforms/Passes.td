@@ -50,6 +50,10 @@ def ConfigurePass : SPMD_Pass<"spmd-configure"> {
            "Whether an unasked gather is an error: true or false (default)">,
     Option<"bounds", "bounds", "std::string", "",
            "The largest value of each '?', or by name as in arg0.0=8,b=2:128">,
+    Option<"microbatches", "microbatches", "std::string", "",
+           "How many slices of the batch run one after another (1)">,
+    Option<"lossChunk", "loss-chunk", "std::string", "",
+           "The tokens whose logits a rank holds at once, or 0 for all">,
     Option<"mesh", "mesh", "std::string", "", "The ranks, as in dp=2,tp=4">,
     Option<"placements", "placements", "std::string", "",
            "As in arg0=shard(0),replicate;result0=replicate,replicate">,
@@ -155,6 +159,42 @@ def ApplyOptimizerPass : SPMD_Pass<"spmd-apply-optimizer"> {
     `optimizer.grad_norm`. If it is not finite, every weight, buffer and state
     keeps its old value.
   }];
+}
+
+def HoistLogitSlicesPass : SPMD_Pass<"spmd-hoist-logit-slices"> {
+  let summary = "Slices the tokens before a head instead of after it";
+  let description = [{
+    `logits[:, :-1]` in front of a loss becomes the logits of `hidden[:, :-1]`.
+    It runs before differentiation. The slice would otherwise keep
+    `spmd-chunk-losses` from cutting that dimension.
+  }];
+}
+
+def MicrobatchPass : SPMD_Pass<"spmd-microbatch"> {
+  let summary = "Runs the batch in slices, as the option `microbatches` asks";
+  let description = [{
+    Follows dimension 0 of the inputs through the ops' sharding rules, and moves
+    the work on it into an `nn.for`. Sums over the batch are carried, and other
+    results are stacked. What needs no weight, such as the count of the labels,
+    is computed before the loop.
+
+    It runs after propagation and keeps its layouts, so each rank slices its own
+    rows, and a partial sum is reduced once, after the loop.
+
+    If a microbatch needs a value that depends on the weights and on the whole
+    batch, an earlier loop computes that. If one such loop is not enough, as
+    with batch statistics, it is an error.
+  }];
+}
+
+def ChunkLossesPass : SPMD_Pass<"spmd-chunk-losses"> {
+  let summary = "Computes a head, its loss and their gradients in chunks";
+  let description = [{
+    Moves the ops on large logits into an `nn.for` over chunks of tokens, as
+    `spmd-microbatch` does for the batch. No matmul is repeated. Logits that
+    something else needs whole, such as a result, stay as they are.
+  }];
+  let statistics = [Statistic<"numChunked", "chunked", "Loops created">];
 }
 
 def InsertReshardsPass : SPMD_Pass<"spmd-insert-reshards"> {
