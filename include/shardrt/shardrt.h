@@ -489,9 +489,32 @@ SHARDRT_API uint64_t shardrt_instance_get_revision(const shardrt_instance *);
 /// buffer, and may hold state. f32, f16 and bf16 convert to each other, and are
 /// quantized for a parameter that is. A checkpoint of
 /// another model is refused, as docs/checkpoints.md says, and no weight
-/// changes. In a job, all processes take rank 0's weights, here and below.
+/// changes. In a job, all processes take rank 0's weights, here and below. Of a
+/// training checkpoint's folder, this takes all but the state.
 SHARDRT_API shardrt_error *shardrt_instance_load_weights(shardrt_instance *,
                                                          const char *path);
+
+/// Saves all weights, buffers and state to `folder`, which is created if need
+/// be. Each rank writes its own part, so a job needs a shared file system. The
+/// checkpoint that was there is replaced atomically: it stays whole after an
+/// error, and if any process is killed. Other files in the folder stay too.
+///
+/// `metadata` is null, or UTF-8 text of yours that is saved with the tensors.
+/// In a job, it is rank 0's.
+SHARDRT_API shardrt_error *
+shardrt_instance_save_checkpoint(shardrt_instance *, const char *folder,
+                                 const char *metadata);
+
+/// Restores what `shardrt_instance_save_checkpoint` has saved, on any mesh and
+/// under any placements. A checkpoint that is damaged, or has other weights or
+/// state than the program, is refused, and nothing changes.
+///
+/// `accept` may be null. It is shown the checkpoint's metadata, on this thread
+/// and before anything changes, and returns null or a reason to refuse the
+/// checkpoint. It must not use the instance. The load may still fail after it.
+SHARDRT_API shardrt_error *shardrt_instance_load_checkpoint(
+    shardrt_instance *, const char *folder,
+    const char *(*accept)(void *context, const char *metadata), void *context);
 
 /// Copies the whole tensor `value` to the ranks, as the weight `name`. A tensor
 /// on a GPU is treated as in a call whose `stream` is null, here and below. A

@@ -53,6 +53,27 @@ shardrt_error *shardrt_instance_load_weights(shardrt_instance *instance,
   return guard([&] { unwrap(instance).loadWeights(require(path, "path")); });
 }
 
+shardrt_error *shardrt_instance_save_checkpoint(shardrt_instance *instance,
+                                                const char *folder,
+                                                const char *metadata) {
+  return guard([&] {
+    unwrap(instance).saveCheckpoint(require(folder, "folder"),
+                                    metadata ? metadata : "");
+  });
+}
+
+shardrt_error *shardrt_instance_load_checkpoint(
+    shardrt_instance *instance, const char *folder,
+    const char *(*accept)(void *context, const char *metadata), void *context) {
+  auto checkMetadata = [&](const char *metadata) {
+    if (const char *reason = accept ? accept(context, metadata) : nullptr)
+      failArgument("the checkpoint in '", folder, "' is refused: ", reason);
+  };
+  return guard([&] {
+    unwrap(instance).loadCheckpoint(require(folder, "folder"), checkMetadata);
+  });
+}
+
 shardrt_error *shardrt_instance_set_weight(shardrt_instance *instance,
                                            const char *name,
                                            const shardrt_tensor *value) {

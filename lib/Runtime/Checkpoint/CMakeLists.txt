@@ -2,8 +2,12 @@ find_package(ZLIB REQUIRED)
 
 add_library(ShardrtCheckpoint STATIC
   Checkpoint.cpp
+  CheckpointFolder.cpp
   CheckpointRules.cpp
   LoadPlan.cpp
+  Manifest.cpp
+  RankFile.cpp
+  ResumePlan.cpp
   Safetensors.cpp
   StoredWeight.cpp)
 target_link_libraries(ShardrtCheckpoint
@@ -11,4 +15,8 @@ target_link_libraries(ShardrtCheckpoint
   PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # These parse JSON, which is much code that runs little.
 set_source_files_properties(Checkpoint.cpp CheckpointRules.cpp Safetensors.cpp
+  PROPERTIES COMPILE_OPTIONS -Os)
+# These wait for the disk.
+set_source_files_properties(
+  CheckpointFolder.cpp Manifest.cpp RankFile.cpp ResumePlan.cpp
   PROPERTIES COMPILE_OPTIONS -Os)

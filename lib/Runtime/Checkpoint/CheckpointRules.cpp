@@ -8,7 +8,6 @@
 #include <filesystem>
 
 #include <regex.h>
-#include <zlib.h>
 
 namespace fs = std::filesystem;
 using nlohmann::json;
@@ -42,8 +41,7 @@ CheckpointRules::CheckpointRules(const format::Program &program) {
   // change.
   std::string_view source = convert(program.source());
   source.remove_prefix(std::min(source.find("func.func"), source.size()));
-  programId = concat(crc32_z(0, reinterpret_cast<const Bytef *>(source.data()),
-                             source.size()));
+  programId = concat(updateCrc32(0, std::as_bytes(std::span(source))));
 
   json metadata = json::parse(convert(program.metadata()), /*cb=*/nullptr,
                               /*allow_exceptions=*/false);
@@ -60,6 +58,8 @@ CheckpointRules::CheckpointRules(const format::Program &program) {
     for (const auto &[name, hex] : optional.items())
       optionalWeights[name] = parseHex(hex.get_ref<const std::string &>());
     ignoredPatterns = rules.value("ignored", ignoredPatterns);
+    constants = rules.value("constants", constants);
+    addedWeights = rules.value("added", addedWeights);
     config = parseSettings(rules.value("config", json::array()));
     generationConfig =
         parseSettings(rules.value("generation_config", json::array()));
@@ -101,6 +101,10 @@ void CheckpointRules::checkSettings(const std::string &folder) const {
   // Older checkpoints have the settings for generation in config.json.
   check(generationConfig,
         fs::is_regular_file(generationFile) ? generationFile : modelFile);
+}
+
+bool CheckpointRules::isConstant(const std::string &name) const {
+  return std::ranges::count(constants, name) > 0;
 }
 
 bool CheckpointRules::ignores(const std::string &name) const {

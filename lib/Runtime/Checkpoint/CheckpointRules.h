@@ -35,6 +35,8 @@ struct CheckpointRules {
   /// Whether the model is known to ignore a tensor of this name.
   bool ignores(const std::string &name) const;
 
+  bool isConstant(const std::string &name) const;
+
   /// Whether the program is a whole model. If so, a weight's names are tied,
   /// and a tensor of its layers that no weight takes shows another model.
   bool isModel = false;
@@ -45,6 +47,12 @@ struct CheckpointRules {
   /// The weights that a checkpoint may leave out, each with the bytes that it
   /// then starts with, or none.
   std::map<std::string, std::vector<std::byte>, std::less<>> optionalWeights;
+  /// The buffers that follow from the model's code, and that no call updates.
+  /// A resumed run keeps its own, as it would in PyTorch.
+  std::vector<std::string> constants;
+  /// The weights that a wrapper or an adapter adds to a model of transformers,
+  /// whose folder therefore lacks them.
+  std::vector<std::string> addedWeights;
   /// POSIX extended regular expressions.
   std::vector<std::string> ignoredPatterns;
   std::vector<Setting> config, generationConfig;

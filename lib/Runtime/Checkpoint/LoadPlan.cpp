@@ -29,6 +29,9 @@ LoadPlan::LoadPlan(const Program &program, const std::string &path,
   checkSavedTogether();
   const SafetensorsReader *file = checkpoint.getOnlyFile();
   bool isSaved = file && !file->getProgramId().empty();
+  if (isFolder && !isSaved && fs::exists(fs::path(path) / "config.json"))
+    for (const std::string &name : rules.addedWeights)
+      rules.optionalWeights[name];
   for (size_t weight = 0; weight < isSet.size(); ++weight)
     match(weight, isSet[weight], isFolder && !isSaved);
   if (rules.isModel)

@@ -11,6 +11,7 @@
 
 #include <nlohmann/json.hpp>
 #include <sys/stat.h>
+#include <zlib.h>
 
 using nlohmann::json;
 
@@ -150,11 +151,20 @@ SafetensorsReader::SafetensorsReader(const std::string &path)
     programId = header[id];
   signless = header.value("__metadata__", json()) ==
              json::object({{"producer", "shardc"}});
+  if (const json &entries = header["__metadata__"]; entries.is_object())
+    for (auto entry = entries.begin(); entry != entries.end(); ++entry)
+      if (entry->is_string())
+        metadata[entry.key()] = entry->get<std::string>();
   std::vector<const StoredTensor *> all;
   for (const auto &[name, entry] : header.items())
     if (name != "__metadata__")
       all.push_back(&(tensors[name] = parseTensor(file, name, entry)));
   checkCoverage(file, std::move(all), file.getSize() - dataOffset);
+}
+
+std::string_view SafetensorsReader::getMetadata(std::string_view key) const {
+  auto found = metadata.find(key);
+  return found == metadata.end() ? std::string_view() : found->second;
 }
 
 const StoredTensor *SafetensorsReader::find(std::string_view name) const {
@@ -194,22 +204,32 @@ static std::span<const std::byte> getBytes(const shardrt_tensor &tensor) {
   return {getData(tensor), size_t(countBytes(tensor.dtype, getShape(tensor)))};
 }
 
-static std::string formatHeader(std::span<const NamedTensor> tensors) {
+std::string formatSafetensorsHeader(std::span<const NamedTensor> tensors,
+                                    const std::string &key,
+                                    const std::string &value) {
   json header = json::object();
+  if (!key.empty())
+    header["__metadata__"][key] = value;
   uint64_t offset = 0;
-  for (const auto &[name, value] : tensors) {
+  for (const auto &[name, tensor] : tensors) {
     if (header.contains(name) || name == "__metadata__")
       failArgument("the name '", name, "' is already taken in the file");
-    uint64_t end = offset + getBytes(value).size();
+    uint64_t end = offset + countBytes(tensor.dtype, getShape(tensor));
     header[name] = {
-        {"dtype", format::kElementTypes[value.dtype].safetensorsName},
-        {"shape", getShape(value)},
+        {"dtype", format::kElementTypes[tensor.dtype].safetensorsName},
+        {"shape", getShape(tensor)},
         {"data_offsets", {offset, end}}};
     offset = end;
   }
   std::string text = header.dump();
   text.append(-text.size() % 8, ' ');
-  return text;
+  uint64_t bytes = text.size();
+  return text.insert(0, reinterpret_cast<const char *>(&bytes), sizeof(bytes));
+}
+
+uint32_t updateCrc32(uint32_t crc, std::span<const std::byte> bytes) {
+  return crc32_z(crc, reinterpret_cast<const Bytef *>(bytes.data()),
+                 bytes.size());
 }
 
 void writeSafetensors(const std::string &path,
@@ -219,11 +239,9 @@ void writeSafetensors(const std::string &path,
   std::ranges::sort(sorted, std::greater(), [](const NamedTensor &t) {
     return getElementBytes(t.value.dtype);
   });
-  std::string header = formatHeader(sorted);
-  uint64_t headerBytes = header.size();
+  std::string header = formatSafetensorsHeader(sorted);
 
   File::replace(path, [&](File &file) {
-    file.append(std::as_bytes(std::span(&headerBytes, 1)));
     file.append(std::as_bytes(std::span(header)));
     for (const NamedTensor &tensor : sorted)
       file.append(getBytes(tensor.value));

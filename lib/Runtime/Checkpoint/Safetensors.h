@@ -43,6 +43,12 @@ public:
 
   const std::string &getPath() const { return file.getPath(); }
   const auto &getTensors() const { return tensors; }
+  const File &getFile() const { return file; }
+  /// Where the header ends.
+  uint64_t getDataOffset() const { return dataOffset; }
+
+  /// Empty if the header's metadata lacks `key`.
+  std::string_view getMetadata(std::string_view key) const;
 
   /// That of the program which `save` wrote with this file, or empty.
   const std::string &getProgramId() const { return programId; }
@@ -71,6 +77,7 @@ private:
   uint64_t identity;
   std::string programId;
   bool signless = false;
+  std::map<std::string, std::string, std::less<>> metadata;
   std::map<std::string, StoredTensor, std::less<>> tensors;
 };
 
@@ -92,6 +99,15 @@ struct NamedTensor {
   std::string name;
   shardrt_tensor value;
 };
+
+/// What comes before the data of `tensors`, which is not read. A `key` becomes
+/// the file's metadata.
+std::string formatSafetensorsHeader(std::span<const NamedTensor> tensors,
+                                    const std::string &key = {},
+                                    const std::string &value = {});
+
+/// The CRC-32 of zlib, which starts at 0.
+uint32_t updateCrc32(uint32_t crc, std::span<const std::byte> bytes);
 
 /// Replaces the file at `path` as a whole, or leaves it alone.
 void writeSafetensors(const std::string &path,

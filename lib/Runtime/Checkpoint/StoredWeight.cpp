@@ -86,6 +86,12 @@ std::byte *StoredWeight::readRuns(std::span<const Box::Loop> loops,
 void StoredWeight::read(
     const Region &part,
     FunctionRef<void(const Box &, const std::byte *)> copy) const {
+  readOverlap(part.getWhole(), part, copy);
+}
+
+void StoredWeight::readOverlap(
+    const Region &has, const Region &part,
+    FunctionRef<void(const Box &, const std::byte *)> copy) const {
   int64_t maxBytes = std::min(kPieceBytes, part.getBytes());
   std::vector<std::byte> stored(toStored(maxBytes));
   bool converts = tensor->dtype != dtype && isConvertible(dtype);
@@ -99,7 +105,7 @@ void StoredWeight::read(
     copy(piece.withDense(Source, 0),
          converted.empty() ? stored.data() : converted.data());
   };
-  forEachOverlap(part.getWhole(), part, [&](const Box &box) {
+  forEachOverlap(has, part, [&](const Box &box) {
     // Fewer short runs, so that a window with their gaps stays small too.
     int64_t bytes =
         std::min(box.runBytes, kNearBytes) * (kPieceBytes / kNearBytes);

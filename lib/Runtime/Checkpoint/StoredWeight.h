@@ -21,6 +21,11 @@ public:
   void read(const Region &part,
             FunctionRef<void(const Box &, const std::byte *source)> copy) const;
 
+  /// The same, if the tensor is the dense form of the region `has` of a weight.
+  void
+  readOverlap(const Region &has, const Region &part,
+              FunctionRef<void(const Box &, const std::byte *)> copy) const;
+
   /// Fills `bytes` from `offset` on. Sizes are in the program's dtype.
   void read(int64_t offset, std::span<std::byte> bytes) const;
   int64_t getBytes() const;
@@ -40,6 +45,12 @@ private:
   const SafetensorsReader *file;
   const StoredTensor *tensor;
   shardrt_dtype dtype;
+};
+
+/// What one rank has saved of a weight.
+struct StoredPart {
+  Region region;
+  StoredWeight stored;
 };
 
 } // namespace shardc::runtime

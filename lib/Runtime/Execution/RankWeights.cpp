@@ -82,6 +82,11 @@ void RankWeights::load(size_t weight, const StoredWeight &stored) {
         [&](std::byte *dense) { weights[weight].part.scatter(stored, dense); });
 }
 
+void RankWeights::load(size_t weight, std::span<const StoredPart> parts) {
+  write(weights[weight],
+        [&](std::byte *dense) { weights[weight].part.scatter(parts, dense); });
+}
+
 void RankWeights::setFromFirstRank(size_t weight, const std::byte *whole) {
   broadcast(weights[weight], [&](const Region &chunk) {
     device.copyIn({.runBytes = chunk.getBytes()},
@@ -134,6 +139,36 @@ void RankWeights::get(size_t weight, std::byte *whole) {
   device.unpack(*packed, data, dense.get());
   part.gather(dense.get(), spare, relay, whole);
   device.synchronize();
+}
+
+void RankWeights::readPart(
+    size_t weight, bool isWanted,
+    FunctionRef<void(std::span<const std::byte>)> visit) {
+  Weight &held = weights[weight];
+  int64_t bytes = held.part.getBytes();
+  const std::byte *dense = held.data;
+  DeviceMemory unpacked;
+  if (held.packed && (isWanted || held.part.isPartial())) {
+    unpacked = device.allocate(bytes);
+    device.unpack(*held.packed, held.data, unpacked.get());
+    dense = unpacked.get();
+  }
+  if (held.part.isPartial()) {
+    held.part.combine(dense, spare);
+    dense = spare;
+  }
+  device.synchronize();
+  if (!isWanted)
+    return;
+  if (device.usesHostMemory())
+    return visit({dense, size_t(bytes)});
+  std::vector<std::byte> piece(std::min<int64_t>(bytes, 16 << 20));
+  for (int64_t start = 0; start < bytes; start += std::ssize(piece)) {
+    int64_t count = std::min(std::ssize(piece), bytes - start);
+    device.copyOut({.runBytes = count}, dense + start, piece.data());
+    device.synchronize();
+    visit({piece.data(), size_t(count)});
+  }
 }
 
 } // namespace shardc::runtime

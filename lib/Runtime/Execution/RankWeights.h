@@ -19,8 +19,14 @@ public:
 
   std::byte *getData(size_t weight) const { return weights[weight].data; }
 
+  const Region &getRegion(size_t weight) const {
+    return weights[weight].part.getRegion();
+  }
+
   void set(size_t weight, const std::byte *whole);
   void load(size_t weight, const StoredWeight &stored);
+  /// `parts` cover this rank's region.
+  void load(size_t weight, std::span<const StoredPart> parts);
 
   /// The same for the ranks of a job, which all take rank 0's argument.
   void setFromFirstRank(size_t weight, const std::byte *whole);
@@ -28,6 +34,11 @@ public:
 
   /// Writes this rank's share of `whole`; all ranks must.
   void get(size_t weight, std::byte *whole);
+
+  /// If `isWanted`, shows `visit` the dense form of this rank's part, piece by
+  /// piece in host memory. All ranks must call this, to combine partial values.
+  void readPart(size_t weight, bool isWanted,
+                FunctionRef<void(std::span<const std::byte>)> visit);
 
 private:
   struct Weight {

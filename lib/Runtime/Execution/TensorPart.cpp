@@ -78,6 +78,17 @@ void TensorPart::scatter(const StoredWeight &whole, std::byte *part) const {
   });
 }
 
+void TensorPart::scatter(std::span<const StoredPart> whole,
+                         std::byte *part) const {
+  if (holdsIdentity())
+    return fillWithIdentity(part);
+  for (const auto &[has, stored] : whole)
+    stored.readOverlap(has, region,
+                       [&](const Box &box, const std::byte *source) {
+                         context.device.copyIn(box, source, part);
+                       });
+}
+
 void TensorPart::scatter(const Region &chunk, const std::byte *source,
                          std::byte *part) const {
   if (holdsIdentity())

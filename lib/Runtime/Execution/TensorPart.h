@@ -59,6 +59,7 @@ public:
   /// value to the first member of its group.
   void scatter(const std::byte *whole, std::byte *part) const;
   void scatter(const StoredWeight &whole, std::byte *part) const;
+  void scatter(std::span<const StoredPart> whole, std::byte *part) const;
   /// The same for one `chunk` of the whole, which is in the device's memory.
   void scatter(const Region &chunk, const std::byte *source,
                std::byte *part) const;

@@ -10,6 +10,7 @@ add_library(ShardrtSession STATIC
   Group/TensorBundle.cpp
   Instance.cpp
   InstanceCalls.cpp
+  InstanceCheckpoints.cpp
   InstanceJob.cpp
   InstanceRequests.cpp
   InstanceWeights.cpp
@@ -24,3 +25,6 @@ if(SHARDC_CUDA)
   target_link_libraries(ShardrtSession PUBLIC ShardrtCUDA ShardrtNCCL)
 endif()
 shardc_precompile(ShardrtSession <flatbuffers/flatbuffers.h>)
+# This waits for the disk, and the library has a size limit.
+set_source_files_properties(InstanceCheckpoints.cpp
+  PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)

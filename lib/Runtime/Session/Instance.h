@@ -40,6 +40,10 @@ public:
   uint64_t getRevision() const { return revision; }
 
   void loadWeights(const std::string &path);
+  void saveCheckpoint(const std::string &folder, std::string_view metadata);
+  /// `checkMetadata` refuses the checkpoint by failing.
+  void loadCheckpoint(const std::string &folder,
+                      FunctionRef<void(const char *)> checkMetadata);
   void setWeight(std::string_view name, const shardrt_tensor &value);
   void getWeight(std::string_view name, const shardrt_tensor &value);
   void run(const shardrt_call &call);
@@ -110,6 +114,11 @@ private:
   bool checkAndCompareValues(const LoadPlan &plan, const std::string &path);
   bool compareValues(size_t weight, const shardrt_tensor &value);
   void checkIsSet(size_t weight) const;
+  /// After a vote whose first value identifies a process's files: its position
+  /// among the processes that have those very files, and their number.
+  std::pair<size_t, size_t> findShareOfFiles(int64_t identity) const;
+  void resumeLocked(const std::string &folder, bool takesState,
+                    FunctionRef<void(const char *)> checkMetadata);
 
   // The stages of a call.
   CheckedCall prepareCall(const shardrt_call &request);

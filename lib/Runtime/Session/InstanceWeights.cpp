@@ -9,12 +9,15 @@
 
 #include "Base/Checksum.h"
 #include "Base/TensorType.h"
+#include "Checkpoint/CheckpointFolder.h"
 #include "Checkpoint/LoadPlan.h"
 
 namespace shardc::runtime {
 
 void Instance::loadWeights(const std::string &path) {
   auto lock = acquireLock();
+  if (holdsOnlyTrainingCheckpoint(path))
+    return resumeLocked(path, /*takesState=*/false, [](const char *) {});
   std::optional<LoadPlan> plan;
   checkOrRefuse([&] { plan.emplace(*program, path, isWeightSet); });
   bool isSameEverywhere = true;
@@ -59,13 +62,7 @@ bool Instance::checkAndCompareValues(const LoadPlan &plan,
   int64_t files = plan.getFileIdentity();
   agreeOn(digest, describe, {files});
 
-  size_t share = 0, count = 0;
-  for (int rank = 0; rank < program->getNumRanks(); ++rank) {
-    if (agreement.getValues(rank)[0] == files) {
-      share += rank < local.first;
-      ++count;
-    }
-  }
+  auto [share, count] = findShareOfFiles(files);
   int64_t hash = 0;
   checkOrRefuse([&] {
     plan.checkValues(share, count);
@@ -80,6 +77,17 @@ bool Instance::checkAndCompareValues(const LoadPlan &plan,
   return std::ranges::all_of(hashes, [&](const auto &entry) {
     return entry.second == hashes.begin()->second;
   });
+}
+
+std::pair<size_t, size_t> Instance::findShareOfFiles(int64_t identity) const {
+  size_t share = 0, count = 0;
+  for (int rank = 0; rank < program->getNumRanks(); ++rank) {
+    if (ranks.front()->agreement->getValues(rank)[0] == identity) {
+      share += rank < local.first;
+      ++count;
+    }
+  }
+  return {share, count};
 }
 
 void Instance::setWeight(std::string_view name, const shardrt_tensor &value) {

@@ -131,6 +131,7 @@ class Call(Structure):
 
 
 AllGather = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_void_p, c_void_p, c_size_t)
+AcceptMetadata = ctypes.CFUNCTYPE(c_void_p, c_void_p, c_char_p)
 
 
 class Job(Structure):
@@ -279,6 +280,8 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "instance_get_info": (POINTER(InstanceInfo), _HANDLE),
     "instance_refuse_call": (_FALLIBLE, _HANDLE, c_char_p),
     "instance_load_weights": (_FALLIBLE, _HANDLE, c_char_p),
+    "instance_save_checkpoint": (_FALLIBLE, _HANDLE, c_char_p, c_char_p),
+    "instance_load_checkpoint": (_FALLIBLE, _HANDLE, c_char_p, AcceptMetadata, c_void_p),
     "instance_set_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),
     "instance_get_weight": (_FALLIBLE, _HANDLE, c_char_p, POINTER(Tensor)),
     "instance_run": (_FALLIBLE, _HANDLE, POINTER(Call)),
