@@ -29,14 +29,17 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   pm.addPass(nn::createRaiseCompositesPass());
   pm.addPass(nn::createSimplifyLoopsPass());
   pm.addPass(nn::createFoldInCountersPass());
+  pm.addPass(nn::createCastToComputeDtypePass());
   pm.addPass(nn::createDifferentiatePass());
+  pm.addPass(nn::createWidenGradientsPass());
   addCleanup(pm);
   pm.addPass(nn::createSimplifyLoopsPass());
   pm.addPass(createKeepSplitsPass());
   pm.addPass(createPropagatePass());
   if (trace == Trace::None)
     pm.addPass(createCheckGathersPass());
-  else
+  pm.addPass(createApplyOptimizerPass());
+  if (trace != Trace::None)
     pm.addPass(createTracePass({/*oneRank=*/trace == Trace::OneRank}));
   if (trace == Trace::OneRank)
     pm.addPass(createPropagatePass());

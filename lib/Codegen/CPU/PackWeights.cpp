@@ -71,6 +71,11 @@ struct PackWeightsPass : codegen::impl::PackWeightsPassBase<PackWeightsPass> {
         if (isParameter(function, number))
           appendMatrices(function.getArgument(number),
                          matrices[nn::getArgumentName(function, number)]);
+    // Kernels write an updated parameter in the order of its dimensions.
+    for (func::FuncOp function : functions)
+      for (unsigned number : llvm::seq(function.getNumResults()))
+        if (nn::getUpdatedArgument(function, number))
+          matrices[nn::getResultName(function, number)].emplace_back();
     for (func::FuncOp function : functions)
       setEachArgAttr(function, exec::kPackedAttrName, [&](unsigned number) {
         ArrayRef<exec::ViewAttr> views;

@@ -13,6 +13,7 @@
 #include "shardc/Codegen/Passes.h"
 #include "shardc/Dialect/Exec/Analysis/Access.h"
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
+#include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/IR/Subscripts.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
@@ -43,12 +44,13 @@ static func::FuncOp getFunction(BlockArgument argument) {
   return cast<func::FuncOp>(argument.getOwner()->getParentOp());
 }
 
-/// `tensor`, if it is a parameter that leaves the one after it aligned.
+/// `tensor`, if it is a fixed parameter that leaves the one after it aligned.
 static BlockArgument matchParameter(Value tensor) {
   auto argument = dyn_cast<BlockArgument>(tensor);
   if (!argument || !isa<func::FuncOp>(argument.getOwner()->getParentOp()) ||
       nn::getRole(getFunction(argument), argument.getArgNumber()) !=
-          nn::ArgumentRole::Parameter)
+          nn::ArgumentRole::Parameter ||
+      nn::isUpdated(getFunction(argument), argument.getArgNumber()))
     return {};
   Size bytes = getNumElements(tensor) * nn::getElementBytes(tensor.getType());
   return bytes.divideExactly(LaneSet::kVectorBytes) ? argument : nullptr;

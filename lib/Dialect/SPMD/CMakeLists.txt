@@ -69,4 +69,5 @@ shardc_library(ShardcSPMDTransforms
   Transforms/Slicing/Microbatch.cpp
   Transforms/Trace.cpp
   Transforms/Training/ApplyOptimizer.cpp
+  Transforms/Training/UpdateRules.cpp
   LINK ShardcNNTransforms ShardcSPMDAnalysis)

@@ -32,8 +32,8 @@ RankWeights::RankWeights(const format::Program &program, const Sizes &sizes,
     TensorPart part(*tensor, context);
     part.plan(sizes);
     bool isShared = tensor->role() == format::TensorRole::Parameter &&
-                    !part.isPartial() && context.device.usesHostMemory() &&
-                    !part.writesToWhole();
+                    !tensor->is_trained() && !part.isPartial() &&
+                    context.device.usesHostMemory() && !part.writesToWhole();
     weights.push_back(
         {part, isShared,
          findPacked(*tensor, part.getBytes(), sizes.on(context.rank))});

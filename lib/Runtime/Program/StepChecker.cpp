@@ -57,11 +57,13 @@ void StepChecker::checkAddress(const format::Address &address) const {
 
 void StepChecker::checkWritable(const format::Address &address) const {
   checkAddress(address);
+  const format::Tensor *weight = address.space() == format::Space::Weight
+                                     ? program.weights()->Get(address.index())
+                                     : nullptr;
   if (address.space() == format::Space::Input ||
       address.space() == format::Space::Constant ||
-      (address.space() == format::Space::Weight &&
-       program.weights()->Get(address.index())->role() ==
-           format::TensorRole::Parameter))
+      (weight && weight->role() == format::TensorRole::Parameter &&
+       !weight->is_trained()))
     failMalformed("it writes to an input, a constant or a parameter");
 }
 

@@ -267,7 +267,7 @@ void Verifier::verify(const format::Tensor &tensor) {
   if (const format::PackedMatrices *packed = tensor.packed()) {
     verify(packed->rows());
     verify(packed->columns());
-    if (tensor.role() != format::TensorRole::Parameter ||
+    if (tensor.role() != format::TensorRole::Parameter || tensor.is_trained() ||
         !isSummedInF32(tensor.element_type()))
       failMalformed("'", convert(tensor.name()), "' cannot be packed");
   }

@@ -60,7 +60,8 @@ void checkFitsHostMemory(const Program &program, LocalRanks local) {
   for (const format::Tensor *weight : *schema.weights())
     if (weight->role() != format::TensorRole::State)
       weights += countBytes(*weight, sizes, local,
-                            weight->role() == format::TensorRole::Parameter);
+                            weight->role() == format::TensorRole::Parameter &&
+                                !weight->is_trained());
   for (const format::EntryPoint *entry : *schema.entry_points()) {
     double bytes = double(entry->arena_bytes()) * local.count;
     for (const auto *tensors : {entry->inputs(), entry->outputs()})

@@ -48,8 +48,11 @@ void ProgramWriter::addEntryPoint(func::FuncOp function) {
   for (unsigned number : llvm::seq(function.getNumArguments()))
     addArgument(function, number);
   for (unsigned number : llvm::seq(function.getNumResults()))
-    if (!nn::getUpdatedArgument(function, number))
+    if (auto weight = nn::getUpdatedArgument(function, number); !weight)
       addOutput(function, number);
+    else if (nn::getRole(function, *weight) == nn::ArgumentRole::Parameter)
+      program.weights[weights.at(nn::getResultName(function, number))]
+          ->is_trained = true;
   entry->schedule = writeBody(function.front());
 }
 

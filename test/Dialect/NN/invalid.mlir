@@ -361,7 +361,7 @@ func.func private @numbered(tensor<f32> {nn.name = 3})
 
 // -----
 
-// expected-error @+1 {{which is no nn.buffer or nn.state argument}}
+// expected-error @+1 {{which is no weight among its arguments}}
 func.func private @updates_parameter(tensor<f32> {nn.parameter = "w"}) -> (tensor<f32> {nn.updates = "w"})
 
 // -----

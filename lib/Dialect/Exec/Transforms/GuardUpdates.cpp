@@ -8,6 +8,7 @@
 #include "shardc/Dialect/Exec/Analysis/Access.h"
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
 #include "shardc/Dialect/Exec/Transforms/Passes.h"
+#include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
@@ -69,6 +70,24 @@ static Value buildSuccess(Operation *firstWrite,
   return builder.equal(status, builder.zeros(type));
 }
 
+/// In a training step every update already hangs on one condition. Adding to
+/// that costs nothing, where a choice after each update would be a further pass
+/// over each weight that is gathered. Returns whether there is such a
+/// condition.
+static bool guardCommit(Block &block, const DenseSet<Operation *> &checking) {
+  auto commit = llvm::find_if(
+      block, [](Operation &op) { return op.hasAttr(nn::kCommitsAttrName); });
+  if (commit == block.end() || checking.contains(&*commit))
+    return false;
+  Value succeeded = buildSuccess(&*commit, checking);
+  Value condition = commit->getResult(0);
+  OpBuilder builder(commit->getNextNode());
+  auto both =
+      arith::AndIOp::create(builder, commit->getLoc(), condition, succeeded);
+  condition.replaceAllUsesExcept(both, both);
+  return true;
+}
+
 namespace {
 struct GuardUpdatesPass : exec::impl::GuardUpdatesPassBase<GuardUpdatesPass> {
   void runOnOperation() override;
@@ -80,7 +99,7 @@ void GuardUpdatesPass::runOnOperation() {
   if (function.isExternal())
     return;
   DenseSet<Operation *> checking = findChecking(function.front());
-  if (checking.empty())
+  if (checking.empty() || guardCommit(function.front(), checking))
     return;
 
   auto getOutermost = [&](Operation *op) {

@@ -117,6 +117,13 @@ bool nn::isOptimized(func::FuncOp function, unsigned argument) {
          getRole(function, argument) == ArgumentRole::Parameter;
 }
 
+bool nn::isUpdated(func::FuncOp function, unsigned argument) {
+  return llvm::any_of(llvm::seq(function.getNumResults()),
+                      [&](unsigned result) {
+                        return getUpdatedArgument(function, result) == argument;
+                      });
+}
+
 unsigned nn::countGroups(OptimizerAttr optimizer) {
   return optimizer.getGroups() ? optimizer.getGroups().size() : 1;
 }

@@ -5,6 +5,7 @@
 #include "SignatureIndex.h"
 #include "shardc/Dialect/NN/IR/Dtypes.h"
 #include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Quantized.h"
 
 #include "mlir/IR/Builders.h"
@@ -48,7 +49,7 @@ const SignatureIndex &SignatureIndexCache::get(ArrayAttr attrs) {
     std::optional<NamedAttribute> naming = findNaming(own.getValue());
     ArgumentRole role =
         naming ? *getRoleOfAttribute(naming->getName()) : ArgumentRole::Input;
-    if (role == ArgumentRole::Buffer || role == ArgumentRole::State)
+    if (role != ArgumentRole::Input)
       index->updatable.try_emplace(naming->getValue(), number);
     index->ordinals.push_back(ordinal);
     ordinal += role == ArgumentRole::Input && !own.contains(kUpdatesAttrName);
@@ -193,6 +194,23 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
   if (attr.getName() == kInFactorizationAttrName &&
       isa<UnitAttr>(attr.getValue()))
     return success();
+  if (attr.getName() == kCommitsAttrName && isa<arith::CmpFOp>(op) &&
+      op->getResultTypes().front() ==
+          RankedTensorType::get({}, Builder(op).getI1Type()))
+    return success();
+  if (isa<ModuleOp>(op) && attr.getName() == kOptimizerAttrName) {
+    if (isa<OptimizerAttr>(attr.getValue()))
+      return success();
+    return emitError(op->getLoc(),
+                     "nn.optimizer must look like #nn.optimizer<adamw>");
+  }
+  if (isa<ModuleOp>(op) && attr.getName() == kComputeDtypeAttrName) {
+    auto dtype = dyn_cast<TypeAttr>(attr.getValue());
+    if (dtype && isa<BFloat16Type, Float16Type>(dtype.getValue()))
+      return success();
+    return emitError(op->getLoc())
+           << "the compute dtype must be bf16 or f16, not " << attr.getValue();
+  }
   if (!isa<ModuleOp>(op) || attr.getName() != kSymbolsAttrName)
     return op->emitOpError() << "cannot have the attribute " << attr.getName();
 
@@ -235,6 +253,17 @@ static LogicalResult verifyGivenSymbol(func::FuncOp function, unsigned argument,
   return verifyText(function.getLoc(), attr);
 }
 
+static LogicalResult verifyGroup(func::FuncOp function, unsigned argument,
+                                 NamedAttribute attr) {
+  auto group = dyn_cast<IntegerAttr>(attr.getValue());
+  if (group && !group.getValue().isNegative() &&
+      getRole(function, argument) == ArgumentRole::Parameter)
+    return success();
+  return function.emitError()
+         << "argument " << argument << " has " << attr.getName()
+         << ", which must be an index from 0 on, on an nn.parameter";
+}
+
 static LogicalResult verifyDtype(func::FuncOp function, Type type,
                                  NamedAttribute attr) {
   if (findDtype(type, Builder(function).getDictionaryAttr(attr)))
@@ -258,6 +287,8 @@ LogicalResult NNDialect::verifyRegionArgAttribute(Operation *op, unsigned,
     return verifyQuantized(function, argument, attr);
   if (function && attr.getName() == kAliasesAttrName)
     return verifyAliases(function, argument, attr);
+  if (function && attr.getName() == kGroupAttrName)
+    return verifyGroup(function, argument, attr);
   if (function && attr.getName() == kSymbolAttrName)
     return verifyGivenSymbol(function, argument, attr);
   if (!function || !getRoleOfAttribute(attr.getName()))
@@ -293,7 +324,7 @@ LogicalResult NNDialect::verifyRegionResultAttribute(Operation *op, unsigned,
   if (!argument)
     return op->emitError() << "result " << result << " updates "
                            << attr.getValue()
-                           << ", which is no nn.buffer or nn.state argument";
+                           << ", which is no weight among its arguments";
   Type type = function.getArgumentTypes()[*argument];
   if (function.getResultTypes()[result] != type)
     return op->emitError() << "result " << result << " updates "

@@ -88,9 +88,6 @@ private:
 
   void narrow(Operation *op, unsigned numOperands) {
     TensorBuilder builder(op->getLoc(), op);
-    // The float mask of nn.attention has the type of the queries.
-    if (isa<AttentionOp>(op) && holdsF32(op->getOperands().back()))
-      numOperands = op->getNumOperands();
     for (OpOperand &use : op->getOpOperands().take_front(numOperands)) {
       Value known = findHalf(use.get());
       use.set(known ? known : builder.convert(use.get(), half));

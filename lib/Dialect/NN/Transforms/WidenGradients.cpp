@@ -1,4 +1,4 @@
-//===- WidenGradients.cpp - Sums the gradients of f32 arguments in f32 ----===//
+//===- WidenGradients.cpp - Sums the gradients of f32 weights in f32 ------===//
 //
 // With a weight w of f32 that two layers use as bf16:
 //
@@ -12,6 +12,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "shardc/Dialect/NN/IR/NNOps.h"
+#include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
@@ -82,7 +83,9 @@ struct WidenGradientsPass
       if (!function.getBody().hasOneBlock() || isPerRank(function))
         continue;
       for (OpOperand &result : function.front().back().getOpOperands())
-        if (getDifferentiatedArgument(function, result.getOperandNumber()))
+        if (auto source =
+                getDifferentiatedArgument(function, result.getOperandNumber());
+            source && isOptimized(function, *source))
           widenGradient(result);
     }
   }

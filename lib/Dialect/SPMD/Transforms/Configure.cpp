@@ -1,5 +1,6 @@
 //===- Configure.cpp - Writes options into a module -----------------------===//
 
+#include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
 #include "shardc/Dialect/SPMD/IR/Options.h"
@@ -130,8 +131,23 @@ static unsigned place(func::FuncOp function, StringRef text,
   return count;
 }
 
+/// Places the gradients of the parameters that `pattern` names, and with them
+/// the optimizer's state.
+static unsigned placeGradients(func::FuncOp function, StringRef text,
+                               const llvm::GlobPattern &pattern,
+                               Attribute placement) {
+  SmallVector<unsigned> found = findArguments(function, text, pattern);
+  llvm::erase_if(found, [&](unsigned i) {
+    return nn::getRole(function, i) != nn::ArgumentRole::Parameter;
+  });
+  for (unsigned i : found)
+    function.setArgAttr(i, kGradPlacementAttrName, placement);
+  return found.size();
+}
+
 /// Applies one `name=placement`.
-static LogicalResult place(ModuleOp module, StringRef entry) {
+static LogicalResult place(ModuleOp module, StringRef entry,
+                           bool isOfGradients) {
   auto [name, text] = entry.split('=');
   auto pattern = llvm::GlobPattern::create(name.trim());
   if (!pattern || text.empty()) {
@@ -146,12 +162,30 @@ static LogicalResult place(ModuleOp module, StringRef entry) {
   unsigned count = 0;
   for (auto function : module.getOps<func::FuncOp>())
     if (function.isPublic())
-      count += place(function, name.trim(), *pattern, placement);
+      count += isOfGradients
+                   ? placeGradients(function, name.trim(), *pattern, placement)
+                   : place(function, name.trim(), *pattern, placement);
   if (count == 0)
     return emitError(module.getLoc())
-           << "cannot place '" << name.trim()
-           << "': no argument, result or dense_resource has that name";
+           << "cannot place '" << name.trim() << "': no "
+           << (isOfGradients ? "parameter"
+                             : "argument, result or dense_resource")
+           << " has that name";
   return success();
+}
+
+/// Null `groups` stand for one with the defaults.
+static ArrayAttr setInEachGroup(ArrayAttr groups, DictionaryAttr options) {
+  if (!groups)
+    return ArrayAttr::get(options.getContext(), options);
+  SmallVector<Attribute> changed;
+  for (DictionaryAttr group : groups.getAsRange<DictionaryAttr>()) {
+    NamedAttrList all(group);
+    for (NamedAttribute option : options)
+      all.set(option.getName(), option.getValue());
+    changed.push_back(all.getDictionary(options.getContext()));
+  }
+  return ArrayAttr::get(options.getContext(), changed);
 }
 
 /// JAX leaves the functions that its custom calls name public, although they
@@ -175,7 +209,8 @@ struct ConfigurePass : spmd::impl::ConfigurePassBase<ConfigurePass> {
 
   void runOnOperation() override {
     hideCalledComputations(getOperation());
-    if (failed(writeMeshAndPlacements()) || failed(writeOptions()))
+    if (failed(writeMeshAndPlacements()) || failed(writeOptions()) ||
+        failed(writeOptimizer()) || failed(writeComputeDtype()))
       return signalPassFailure();
     ModuleOp module = getOperation();
     for (StringRef name : llvm::split(grad, ','))
@@ -188,7 +223,9 @@ struct ConfigurePass : spmd::impl::ConfigurePassBase<ConfigurePass> {
 
   LogicalResult writeMeshAndPlacements() {
     ModuleOp module = getOperation();
-    if ((!mesh.empty() || !placements.empty()) && nn::isPerRank(module))
+    if ((!mesh.empty() || !placements.empty() ||
+         !optimizerPlacements.empty()) &&
+        nn::isPerRank(module))
       return emitError(module.getLoc())
              << "the module is already partitioned, so it takes no mesh or "
                 "placements";
@@ -198,9 +235,67 @@ struct ConfigurePass : spmd::impl::ConfigurePassBase<ConfigurePass> {
         return failure();
       module->setAttr(kMeshAttrName, attr);
     }
-    for (StringRef entry : llvm::split(placements, ';'))
-      if (!entry.trim().empty() && failed(place(module, entry)))
-        return failure();
+    for (const Option<std::string> *flag : {&placements, &optimizerPlacements})
+      for (StringRef entry : llvm::split(*flag, ';'))
+        if (!entry.trim().empty() &&
+            failed(place(module, entry, flag == &optimizerPlacements)))
+          return failure();
+    return success();
+  }
+
+  LogicalResult writeOptimizer() {
+    if (optimizer.empty() && optimizerOptions.empty() &&
+        optimizerInputs.empty() && maxGradNorm.empty())
+      return success();
+    ModuleOp module = getOperation();
+    Builder builder(module);
+    auto refuse = [&] { return emitError(module.getLoc()); };
+    nn::OptimizerAttr own = nn::getOptimizer(module);
+    std::optional<nn::OptimizerKind> kind =
+        own && optimizer.empty() ? own.getKind()
+                                 : nn::symbolizeOptimizerKind(optimizer);
+    if (!kind)
+      return refuse() << "the optimizer must be adamw, adam or sgd, not '"
+                      << optimizer << "'";
+
+    ArrayAttr groups = own ? own.getGroups() : nullptr;
+    if (!optimizerOptions.empty()) {
+      auto given =
+          dyn_cast<DictionaryAttr>(parseValue(optimizerOptions, builder));
+      if (!given)
+        return refuse() << "the optimizer's options '" << optimizerOptions
+                        << "' must look like lr=3e-4,amsgrad=true";
+      groups = setInEachGroup(groups, given);
+    }
+    ArrayAttr inputs = own ? own.getInputs() : nullptr;
+    if (!optimizerInputs.empty())
+      inputs = builder.getStrArrayAttr(
+          llvm::to_vector(llvm::split(optimizerInputs, ',')));
+    FloatAttr limit = own ? own.getMaxGradNorm() : nullptr;
+    if (!maxGradNorm.empty()) {
+      double value = 0;
+      if (StringRef(maxGradNorm).getAsDouble(value))
+        return refuse() << "max_grad_norm must be a number, not '"
+                        << maxGradNorm << "'";
+      limit = builder.getF64FloatAttr(value);
+    }
+    auto attr = nn::OptimizerAttr::getChecked(refuse, &getContext(), *kind,
+                                              groups, inputs, limit);
+    if (attr)
+      module->setAttr(nn::kOptimizerAttrName, attr);
+    return success(attr != nullptr);
+  }
+
+  LogicalResult writeComputeDtype() {
+    if (computeDtype.empty())
+      return success();
+    ModuleOp module = getOperation();
+    if (computeDtype != "bf16" && computeDtype != "f16")
+      return emitError(module.getLoc())
+             << "the compute dtype must be bf16 or f16, not '" << computeDtype
+             << "'";
+    module->setAttr(nn::kComputeDtypeAttrName,
+                    parseAttribute(computeDtype, &getContext()));
     return success();
   }
 

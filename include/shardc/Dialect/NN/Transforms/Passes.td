@@ -109,12 +109,12 @@ def DifferentiatePass : Pass<"nn-differentiate", "::mlir::ModuleOp"> {
 }
 
 def WidenGradientsPass : Pass<"nn-widen-gradients", "::mlir::ModuleOp"> {
-  let summary = "Sums the gradient of an f32 argument in f32";
+  let summary = "Sums the gradient of a trained f32 parameter in f32";
   let description = [{
-    An argument that is rounded before it is used has a gradient that ends in an
+    A parameter that is rounded before it is used has a gradient that ends in an
     `arith.extf`. This moves that cast up through the sums and products that make
     the gradient. So the gradient is never rounded, and it may stay a partial sum
-    until it is needed.
+    until it is needed. A module without an `nn.optimizer` is left as it is.
   }];
   let dependentDialects = ["::shardc::nn::NNDialect"];
 }

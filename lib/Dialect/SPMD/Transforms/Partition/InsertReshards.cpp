@@ -96,6 +96,24 @@ static void hoistReshards(func::FuncOp function, const CostModel &model) {
     nn::hoistInvariants(rewriter, cast<nn::ForOp>(op), paysOff);
 }
 
+/// Has a contraction's widened operands move before they are widened. They then
+/// take half the bytes, share the copies that others need, and stay halves to
+/// the matmul.
+static void widenAfterReshards(nn::ContractOp op) {
+  for (OpOperand &use : op->getOpOperands()) {
+    auto cast = use.get().getDefiningOp<arith::ExtFOp>();
+    Layout demand = getDemand(use);
+    if (!cast || demand.partial || getLayout(cast) == demand)
+      continue;
+    Operation *own = OpBuilder(op).clone(*cast);
+    own->setAttr(kShardingAttrName,
+                 ShardingAttr::get(op.getContext(), {demand}, {demand}));
+    use.set(own->getResult(0));
+    if (cast->use_empty())
+      cast.erase();
+  }
+}
+
 namespace {
 /// One value in several layouts, the first being the one that it is made in.
 struct Copies {
@@ -113,6 +131,9 @@ struct InsertReshardsPass
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
       if (failed(verifyPropagated(function)))
         return signalPassFailure();
+      for (Operation *op : llvm::filter_to_vector(
+               nn::listOps(function.front()), llvm::IsaPred<nn::ContractOp>))
+        widenAfterReshards(cast<nn::ContractOp>(op));
       insertReshards(function, planner);
       hoistReshards(function, model);
     }

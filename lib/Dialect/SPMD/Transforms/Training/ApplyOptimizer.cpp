@@ -252,8 +252,8 @@ void StepBuilder::updateParameter(UpdateRule &rule,
   if (weight == parameter.weight) {
     next = rule.apply(*this, parameter.group, weight, gradient);
   } else {
-    // Most updates are below half a unit in the last place of bf16. Keeping what
-    // rounding drops is the same as keeping a master copy in f32.
+    // Most updates are below half a unit in the last place of bf16. Keeping
+    // what rounding drops is the same as keeping a master copy in f32.
     updateState("residual", [&](Value residual) {
       Value master = rule.apply(*this, parameter.group,
                                 builder.add(weight, residual), gradient);

@@ -117,7 +117,8 @@ void UpdateRule::prepareSGD(Value counts) {
       subtractFromOne(builder.select(isFirst, zeros, getNumber("dampening")));
 
   Value hasNoBuffer = builder.equal(getOwnValues("momentum"), zeros);
-  Value isCounted = arith::OrIOp::create(builder, hasNoBuffer, sgd.usesMomentum);
+  Value isCounted =
+      arith::OrIOp::create(builder, hasNoBuffer, sgd.usesMomentum);
   nextCounts = builder.select(isCounted, nextCounts, counts);
 }
 
