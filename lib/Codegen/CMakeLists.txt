@@ -17,6 +17,7 @@ shardc_library(ShardcCodegenCPU
   CPU/HalvesAsBits.cpp
   CPU/LoopNest.cpp
   CPU/LowerAttention.cpp
+  CPU/LowerGroupedMatmuls.cpp
   CPU/LowerToLoops.cpp
   CPU/PackWeights.cpp
   CPU/Prefetches.cpp
@@ -31,8 +32,10 @@ shardc_library(ShardcCodegenGPU
   GPU/Attention/Tiles.cpp
   GPU/Attention/WarpProducts.cpp
   GPU/Attention/WeightedSum.cpp
+  GPU/BuildFusion.cpp
   GPU/Columns.cpp
   GPU/Exponentials.cpp
+  GPU/FuseGroupedMatmuls.cpp
   GPU/GridBuilder.cpp
   GPU/LowerToThreads.cpp
   GPU/MergeProjections.cpp

@@ -63,6 +63,27 @@ def LowerAttentionPass : Pass<"cpu-lower-attention", "::mlir::func::FuncOp"> {
   let dependentDialects = ["::shardc::exec::ExecDialect"];
 }
 
+def FuseGroupedMatmulsPass
+    : Pass<"gpu-fuse-grouped-matmuls", "::mlir::func::FuncOp"> {
+  let summary = "Makes a fusion of each grouped matmul";
+  let description = [{
+    The fusion also takes in the views of the operands of `nn.grouped_matmul`,
+    the lookup of their rows, and the dequantization of its matrices. So tokens
+    are never copied into the order of their experts.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
+def LowerGroupedMatmulsPass
+    : Pass<"cpu-lower-grouped-matmuls", "::mlir::func::FuncOp"> {
+  let summary = "Turns grouped matmuls into steps";
+  let description = [{
+    An `nn.grouped_matmul` becomes an `exec.grouped_matmul`. Views of its stack
+    of matrices become strides.
+  }];
+  let dependentDialects = ["::shardc::exec::ExecDialect"];
+}
+
 def MergeScattersPass : Pass<"gpu-merge-scatters", "::mlir::func::FuncOp"> {
   let summary = "Makes one fusion of scatters that can run side by side";
   let description = [{

@@ -22,6 +22,7 @@ shardc_library(ShardcExecDialect
   IR/Steps/Attention.cpp
   IR/Steps/Collective.cpp
   IR/Steps/ControlFlow.cpp
+  IR/Steps/GroupedMatmul.cpp
   IR/Steps/Launch.cpp
   IR/Steps/LibraryCall.cpp
   IR/Steps/Matmul.cpp

@@ -26,7 +26,10 @@ shardc_library(ShardcNNDialect
   IR/DimsSyntax.cpp
   IR/Dtypes.cpp
   IR/Elementwise.cpp
+  IR/ElementwiseGradients.cpp
   IR/ExpSum.cpp
+  IR/ExpertOps.cpp
+  IR/ExpertsExpansion.cpp
   IR/FactorizationOps.cpp
   IR/GatherCanonicalization.cpp
   IR/IndexingOps.cpp
@@ -67,7 +70,6 @@ shardc_library(ShardcNNTransforms
   Transforms/Decompose.cpp
   Transforms/DescribeRules.cpp
   Transforms/Differentiate.cpp
-  Transforms/ElementwiseGradients.cpp
   Transforms/FoldInCounters.cpp
   Transforms/LoopResiduals.cpp
   Transforms/Raise/AttentionMatch.cpp

@@ -14,7 +14,7 @@ using format::Routine;
 
 inline bool isSort(Routine routine) {
   return routine == Routine::SortAscending ||
-         routine == Routine::SortDescending;
+         routine == Routine::SortDescending || routine == Routine::CountingSort;
 }
 
 inline bool isSymmetric(Routine routine) {
@@ -22,7 +22,8 @@ inline bool isSymmetric(Routine routine) {
 }
 
 inline size_t countResults(Routine routine) {
-  if (routine == Routine::Svd || routine == Routine::FullSvd)
+  if (routine == Routine::Svd || routine == Routine::FullSvd ||
+      routine == Routine::CountingSort)
     return 3;
   bool givesOnlyValues =
       routine == Routine::SingularValues || routine == Routine::Eigenvalues;

@@ -12,6 +12,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "../BuildFusion.h"
 #include "WeightedSum.h"
 
 #include "shardc/Codegen/Passes.h"
@@ -21,7 +22,6 @@
 #include "shardc/Dialect/NN/IR/Signature.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -146,43 +146,6 @@ private:
   unsigned numMaskOps = 0, numQueryOps = 0;
 };
 } // namespace
-
-/// Replaces the last of `ops` and its epilogue. All ops stay until they are
-/// dead.
-static void buildFusion(ArrayRef<Operation *> ops,
-                        ArrayRef<Operation *> epilogue) {
-  Operation *root = ops.back();
-  auto body = std::make_unique<Block>();
-  OpBuilder builder(root->getContext());
-  builder.setInsertionPointToEnd(body.get());
-  IRMapping mapping;
-  SmallVector<Value> inputs;
-  for (Operation *op : llvm::concat<Operation *const>(ops, epilogue)) {
-    for (Value operand : op->getOperands()) {
-      if (mapping.contains(operand))
-        continue;
-      inputs.push_back(operand);
-      mapping.map(operand,
-                  body->addArgument(operand.getType(), operand.getLoc()));
-    }
-    builder.clone(*op, mapping);
-  }
-  SmallVector<Value> results(root->getResults());
-  if (!epilogue.empty())
-    results.back() = epilogue.back()->getResult(0);
-  exec::YieldOp::create(builder, root->getLoc(),
-                        llvm::map_to_vector(results, [&](Value result) {
-                          return mapping.lookup(result);
-                        }));
-
-  builder.setInsertionPoint(root);
-  auto fusion = exec::FusionOp::create(builder, root->getLoc(),
-                                       ValueRange(results).getTypes(), inputs,
-                                       builder.getAttr<nn::SizeAttr>(1));
-  fusion.getRegion().push_back(body.release());
-  for (auto [old, result] : llvm::zip_equal(results, fusion.getResults()))
-    old.replaceAllUsesWith(result);
-}
 
 /// Whether all queries of a matrix see the same keys. A tile of values can then
 /// leave out the others, as streaming attention promises.

@@ -34,7 +34,8 @@ int64_t exec::countMultiplyAdds(Operation *op, const SymbolRanges &ranges) {
       count *= rule.factors[factor].size.substitute(valueOf);
     total += count;
   }
-  return total.getConstantTerm();
+  return Size::floorDiv(total, rule.contractionDivisor.substitute(valueOf))
+      .getConstantTerm();
 }
 
 bool exec::canFail(Operation *op) {

@@ -11,7 +11,7 @@ using namespace shardc::nn;
 
 static bool sorts(Routine routine) {
   return routine == Routine::SortAscending ||
-         routine == Routine::SortDescending;
+         routine == Routine::SortDescending || routine == Routine::CountingSort;
 }
 
 static SmallVector<Type> inferTypes(Routine routine, Value input,
@@ -41,6 +41,8 @@ static SmallVector<Type> inferTypes(Routine routine, Value input,
     return {each(n), each({n, n})};
   case Routine::Eigenvalues:
     return {each(n)};
+  case Routine::CountingSort:
+    return {each(n), each(n), each(k)};
   }
   llvm_unreachable("unknown routine");
 }
@@ -91,6 +93,12 @@ static LogicalResult verifySort(Operation *op, Routine routine) {
   Value input = op->getOperand(0);
   if (getRank(input) == 0)
     return op->emitOpError("cannot sort a scalar");
+  if (routine == Routine::CountingSort) {
+    Size count = getLastSize(op, 2).value_or(1);
+    if (!getElementTypeOrSelf(input).isInteger(64) || !isAtMost(op, 1, count))
+      return op->emitOpError("needs keys of i64, and at least one offset");
+    return verifyResultTypes(op, inferTypes(routine, input, count));
+  }
   Size length = getShape(input).back();
   Size count = getLastSize(op, 0).value_or(length);
   if (failed(verifyCount(op, count, length)))

@@ -6,8 +6,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "ElementwiseGradients.h"
 #include "LoopResiduals.h"
+#include "shardc/Dialect/NN/IR/ElementwiseGradients.h"
 #include "shardc/Dialect/NN/IR/Loops.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"

@@ -46,6 +46,8 @@ double CostModel::getOpCost(Operation *op, const OpSplit &split) const {
   addTraffic(op->getResults(), split.getResultLayouts());
   for (const nn::DimFactors &factors : rule.contractions)
     multiplyAdds += countIndices(split, factors);
+  multiplyAdds /=
+      std::max<double>(rule.contractionDivisor.getBounds(ranges).max, 1);
   double cost = getMemoryTime(traffic);
   if (multiplyAdds > 0)
     cost += getMatmulTime(multiplyAdds, op->getOperand(0).getType());

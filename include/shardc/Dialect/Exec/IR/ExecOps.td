@@ -58,6 +58,34 @@ def Exec_MatmulOp : Exec_Step<"matmul", ["countProducts"],
   let hasVerifier = 1;
 }
 
+def Exec_GroupedMatmulOp : Exec_Step<"grouped_matmul", ["countProducts"],
+    [Pure, AllElementTypesMatch<["lhs", "rhs"]>]> {
+  let summary = "An `nn.grouped_matmul` that the CPU's runtime computes";
+  let description = [{
+    The views are those of an `exec.matmul` whose batch is the groups. Each group
+    takes only its own rows of `m`. If the op is `outer`, it takes its own terms
+    of `k` instead.
+
+    ```mlir
+    %y = exec.grouped_matmul %x <[2, 6, 8] strides [0, 8, 1] offset 0>,
+                             %w <[2, 8, 16] strides [128, 16, 1] offset 0>
+                             into <[2, 6, 16] strides [0, 16, 1] offset 0>
+        offsets %offsets expected_rows <3>
+        : (tensor<6x8xf32>, tensor<2x8x16xf32>, tensor<3xi64>) -> tensor<6x16xf32>
+    ```
+  }];
+  let arguments = (ins NN_FloatTensor:$lhs, NN_FloatTensor:$rhs,
+      NN_IndexTensor:$offsets, Exec_ViewAttr:$lhs_view, Exec_ViewAttr:$rhs_view,
+      Exec_ViewAttr:$result_view, NN_SizeAttr:$expected_rows, UnitAttr:$outer);
+  let results = (outs NN_FloatTensor:$result);
+  let assemblyFormat = [{
+    (`outer` $outer^)? $lhs $lhs_view `,` $rhs $rhs_view `into` $result_view
+    `offsets` $offsets `expected_rows` $expected_rows attr-dict
+    `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 // What exec.attention and its gradient share.
 defvar Exec_AttentionArguments = (ins NN_FloatTensor:$query,
     NN_FloatTensor:$key, NN_FloatTensor:$value,

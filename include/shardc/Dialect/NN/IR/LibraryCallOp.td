@@ -27,6 +27,7 @@ def NN_LibraryCallOp : NN_Op<"library_call", NN_ForwardOnly> {
     | `singular_values` | `m x n` | `k` | `k = min(m, n)` |
     | `eigh` | `n x n` | `n`, `n x n` | |
     | `eigenvalues` | `n x n` | `n` | |
+    | `counting_sort` | `n` of `i64` | `n`, `n`, `k` | `k - 1` keys count |
 
     Matrices are of `f32` or `f64`. `Program.fbs` says what each routine computes.
   }];

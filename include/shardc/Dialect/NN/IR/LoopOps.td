@@ -62,8 +62,9 @@ def NN_ForOp : Op<NN_Dialect, "for", [
 }
 
 def NN_YieldOp : Op<NN_Dialect, "yield",
-    [Pure, Terminator, ParentOneOf<["ForOp", "CustomGradientOp"]>]> {
-  let summary = "Gives a loop's carried values, or a custom gradient";
+    [Pure, Terminator, ParentOneOf<["ForOp", "CustomGradientOp",
+                                    "ExpertsOp", "ExpertsGradOp"]>]> {
+  let summary = "Gives a loop's carried values, a custom gradient or an activation";
   let arguments = (ins Variadic<NN_Tensor>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }

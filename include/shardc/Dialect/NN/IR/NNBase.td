@@ -140,6 +140,28 @@ def NN_AttentionOperand
 def NN_AttentionOperandAttr
     : EnumAttr<NN_Dialect, NN_AttentionOperand, "attention_operand">;
 
+def NN_GroupedForm
+    : I32Enum<"GroupedForm", "where a grouped product has its matrices", [
+    I32EnumCase<"Plain", 0, "plain">,
+    I32EnumCase<"Transposed", 1, "transposed">,
+    I32EnumCase<"Outer", 2, "outer">]> {
+  let cppNamespace = "::shardc::nn";
+}
+def NN_GroupedFormAttr : EnumAttr<NN_Dialect, NN_GroupedForm, "grouped_form">;
+
+def NN_ExpertsOperand
+    : I32Enum<"ExpertsOperand", "what experts have a gradient by", [
+    I32EnumCase<"Input", 0, "input">,
+    I32EnumCase<"Routing", 1, "routing">,
+    I32EnumCase<"Up", 2, "up">,
+    I32EnumCase<"UpBias", 3, "up_bias">,
+    I32EnumCase<"Down", 4, "down">,
+    I32EnumCase<"DownBias", 5, "down_bias">]> {
+  let cppNamespace = "::shardc::nn";
+}
+def NN_ExpertsOperandAttr
+    : EnumAttr<NN_Dialect, NN_ExpertsOperand, "experts_operand">;
+
 def NN_Routine : I32Enum<"Routine", "what the runtime computes itself", [
     I32EnumCase<"SortAscending", 0, "sort_ascending">,
     I32EnumCase<"SortDescending", 1, "sort_descending">,
@@ -148,7 +170,8 @@ def NN_Routine : I32Enum<"Routine", "what the runtime computes itself", [
     I32EnumCase<"FullSvd", 4, "full_svd">,
     I32EnumCase<"SingularValues", 5, "singular_values">,
     I32EnumCase<"Eigh", 6, "eigh">,
-    I32EnumCase<"Eigenvalues", 7, "eigenvalues">]> {
+    I32EnumCase<"Eigenvalues", 7, "eigenvalues">,
+    I32EnumCase<"CountingSort", 8, "counting_sort">]> {
   let cppNamespace = "::shardc::nn";
 }
 def NN_RoutineAttr : EnumAttr<NN_Dialect, NN_Routine, "routine">;

@@ -71,6 +71,8 @@ struct ShardingRule {
   /// The products of factors that count the op's multiply-adds, one for each
   /// contraction in it.
   SmallVector<DimFactors, 1> contractions;
+  /// Only one in so many of those is computed: a token skips most experts.
+  Size contractionDivisor = 1;
   /// How many numbers summarize one index of the parallel factors.
   unsigned summaryWidth = 0;
   SmallVector<WindowFactors, 1> windows;

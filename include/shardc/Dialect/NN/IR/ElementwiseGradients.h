@@ -1,7 +1,7 @@
 //===- ElementwiseGradients.h - Gradients of arith and math -----*- C++ -*-===//
 
-#ifndef SHARDC_LIB_DIALECT_NN_TRANSFORMS_ELEMENTWISEGRADIENTS_H
-#define SHARDC_LIB_DIALECT_NN_TRANSFORMS_ELEMENTWISEGRADIENTS_H
+#ifndef SHARDC_DIALECT_NN_IR_ELEMENTWISEGRADIENTS_H
+#define SHARDC_DIALECT_NN_IR_ELEMENTWISEGRADIENTS_H
 
 #include "shardc/Dialect/NN/IR/TensorBuilder.h"
 
@@ -14,4 +14,4 @@ SmallVector<Value> differentiateElementwise(TensorBuilder &builder,
 
 } // namespace shardc::nn
 
-#endif // SHARDC_LIB_DIALECT_NN_TRANSFORMS_ELEMENTWISEGRADIENTS_H
+#endif // SHARDC_DIALECT_NN_IR_ELEMENTWISEGRADIENTS_H
