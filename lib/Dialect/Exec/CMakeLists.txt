@@ -42,6 +42,7 @@ shardc_library(ShardcExecAnalysis
   LINK ShardcExecDialect)
 
 shardc_library(ShardcExecTransforms
+  Transforms/AccumulateInPlace.cpp
   Transforms/AddRecipes.cpp
   Transforms/CountFlops.cpp
   Transforms/Fuse.cpp

@@ -7,6 +7,16 @@ include "mlir/Pass/PassBase.td"
 
 // The passes are in the order in which they run.
 
+def AccumulateInPlacePass
+    : Pass<"exec-accumulate-in-place", "::mlir::func::FuncOp"> {
+  let summary = "Adds each term of a loop's sum straight to that sum";
+  let description = [{
+    A term that is built from zeros starts from the sum instead. So an
+    embedding's gradient scatters its rows into the carried table, and an inner
+    loop goes on with the outer one's sum. It applies to `f32` and `f64`.
+  }];
+}
+
 def LowerControlFlowPass
     : Pass<"exec-lower-control-flow", "::mlir::ModuleOp"> {
   let summary = "Makes counters symbols, and conditions sizes";
