@@ -41,10 +41,13 @@ static void addCleanup(OpPassManager &pm) {
 }
 
 /// Leaves only primitives and attention, which each target lowers its own way.
-static void addDecomposition(OpPassManager &pm) {
-  pm.addPass(nn::createDecomposePass(
-      {{nn::FlashAttentionOp::getOperationName().str(),
-        nn::FlashAttentionGradOp::getOperationName().str()}}));
+static void addDecomposition(OpPassManager &pm, bool keepsPagedAttention) {
+  nn::DecomposePassOptions options = {
+      {nn::FlashAttentionOp::getOperationName().str(),
+       nn::FlashAttentionGradOp::getOperationName().str()}};
+  if (keepsPagedAttention)
+    options.keep.push_back(nn::PagedAttentionOp::getOperationName().str());
+  pm.addPass(nn::createDecomposePass(std::move(options)));
   addCleanup(pm);
 }
 
@@ -117,7 +120,7 @@ static void addGPUCodegen(OpPassManager &pm) {
 }
 
 void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
-  addDecomposition(pm);
+  addDecomposition(pm, /*keepsPagedAttention=*/true);
   addKernelPasses(
       pm,
       [](OpPassManager &function) {
@@ -131,7 +134,7 @@ void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
 }
 
 void codegen::buildGPUPipeline(OpPassManager &pm) {
-  addDecomposition(pm);
+  addDecomposition(pm, /*keepsPagedAttention=*/false);
   pm.addPass(createMergeProjectionsPass());
   addKernelPasses(
       pm,

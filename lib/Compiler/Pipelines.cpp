@@ -29,6 +29,7 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   pm.addPass(nn::createRaiseCompositesPass());
   pm.addPass(nn::createSimplifyLoopsPass());
   pm.addPass(nn::createFoldInCountersPass());
+  pm.addPass(createExpandSamplingPass());
   pm.addPass(nn::createCastToComputeDtypePass());
   pm.addPass(nn::createDifferentiatePass());
   pm.addPass(nn::createWidenGradientsPass());

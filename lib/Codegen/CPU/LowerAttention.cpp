@@ -400,12 +400,61 @@ static bool suitsStep(Operation *op) {
   return true;
 }
 
+/// The runtime's limit on the vectors of a paged step.
+static constexpr int64_t kMaxPagedDepth = 512;
+
+static bool suitsPagedStep(nn::PagedAttentionOp op,
+                           const SymbolRanges &ranges) {
+  auto isShort = [&](Value vectors) {
+    return nn::getShape(vectors).back().getBounds(ranges).max <= kMaxPagedDepth;
+  };
+  return op.getTransposedKeys() && !op.getType().getElementType().isF64() &&
+         PagedAttentionOp::suitsPageSize(nn::getShape(op.getKey()).back()) &&
+         isShort(op.getQuery()) && isShort(op.getValue());
+}
+
+static Value buildPagedStep(nn::TensorBuilder &builder,
+                            nn::PagedAttentionOp op) {
+  size_t replicaRank = nn::getRank(op.getCounts()) - 1;
+  auto mergeReplicas = [&](Value tensor) {
+    Shape shape = nn::getShape(tensor);
+    Shape merged = {multiplyAll(ArrayRef(shape).take_front(replicaRank))};
+    llvm::append_range(merged, ArrayRef(shape).drop_front(replicaRank));
+    return merged;
+  };
+  SmallVector<Value> operands;
+  for (Value operand : op->getOperands().take_front(6))
+    operands.push_back(builder.reshape(operand, mergeReplicas(operand)));
+  Value sinks = op.getSinks();
+  if (sinks)
+    sinks = builder.convert(sinks, builder.getF32Type());
+  FloatAttr cap = op.getSoftCapAttr();
+  if (cap)
+    cap = builder.getF32FloatAttr(cap.getValueAsDouble());
+  Value result = PagedAttentionOp::create(
+      builder,
+      nn::getTensorType(mergeReplicas(op), op.getType().getElementType()),
+      operands[0], operands[1], operands[2], operands[3], operands[4],
+      operands[5], sinks,
+      builder.getF32FloatAttr(op.getScale().convertToDouble()),
+      op.getWindowAttr(), cap);
+  return builder.reshape(result, nn::getShape(op));
+}
+
 namespace {
 struct LowerAttentionPass
     : codegen::impl::LowerAttentionPassBase<LowerAttentionPass> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     SymbolRanges ranges = nn::getSymbolRanges(function);
+    function.walk([&](nn::PagedAttentionOp op) {
+      nn::TensorBuilder builder(op.getLoc(), op);
+      bool isStep = suitsPagedStep(op, ranges);
+      numSteps += isStep;
+      op.replaceAllUsesWith(isStep ? buildPagedStep(builder, op)
+                                   : op.decompose(builder).front());
+      op.erase();
+    });
     nn::splitOffSinks(function);
     function.walk([&](nn::FlashAttentionOp op) {
       if (!suitsStep(op))

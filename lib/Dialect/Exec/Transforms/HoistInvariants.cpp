@@ -31,6 +31,9 @@ static size_t hoistInvariants(ForOp loop) {
     return outside.isNonNegative(size);
   };
   bool makesATrip = isNonNegative(loop.getTrips().getValue() - 1);
+  // Such a loop is a condition, which is there to skip its work.
+  if (!makesATrip && isNonNegative(1 - loop.getTrips().getValue()))
+    return 0;
   return moveLoopInvariantCode(
       &loop.getRegion(),
       [](Value value, Region *body) {

@@ -110,7 +110,11 @@ ForOp nn::dropCarries(RewriterBase &rewriter, ForOp loop,
 bool nn::hoistInvariants(RewriterBase &rewriter, ForOp loop,
                          function_ref<bool(Operation *)> paysOff) {
   SymbolRanges ranges = getSymbolRanges(loop);
-  bool makesATrip = loop.getTripCount().getBounds(ranges).min > 0;
+  Interval trips = loop.getTripCount().getBounds(ranges);
+  // Such a loop is a condition, which is there to skip its work.
+  if (trips.min == 0 && trips.max == 1)
+    return false;
+  bool makesATrip = trips.min > 0;
   auto isNonNegative = [&](const Size &size) {
     return proveNonNegative(size, ranges) == Verdict::Proved;
   };

@@ -16,6 +16,7 @@ add_library(ShardrtCPU STATIC
   HostFeatures.cpp
   KernelLauncher.cpp
   Packing.cpp
+  PagedAttention.cpp
   SharedObject.cpp
   Sort.cpp
   TiledProduct.cpp

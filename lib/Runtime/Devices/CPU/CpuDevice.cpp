@@ -10,6 +10,7 @@
 #include "Devices/CPU/HostFeatures.h"
 #include "Devices/CPU/KernelLauncher.h"
 #include "Devices/CPU/Packing.h"
+#include "Devices/CPU/PagedAttention.h"
 #include "Devices/CPU/Sort.h"
 
 #include <cstring>
@@ -44,6 +45,9 @@ public:
   }
   void matmul(const MatmulCall &call, MatmulCache *) override {
     multiplyMatrices(call, tiles, pool, getWorkspaces());
+  }
+  void attendToPages(const PagedAttentionCall &call) override {
+    attendToPagesInTiles(call, tiles, pool, getWorkspaces());
   }
   void attend(const AttentionCall &call) override {
     attendInBlocks(call, tiles, pool, getWorkspaces());
