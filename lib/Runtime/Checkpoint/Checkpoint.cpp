@@ -2,6 +2,7 @@
 
 #include "Checkpoint/Checkpoint.h"
 
+#include "Base/TensorType.h"
 #include "Checkpoint/JsonFile.h"
 
 #include <filesystem>
@@ -102,8 +103,7 @@ const SafetensorsReader *Checkpoint::getOnlyFile() const {
   return found == files.end() ? nullptr : &found->second;
 }
 
-std::optional<StoredWeight>
-Checkpoint::find(std::string_view name, const shardrt_tensor_info &expected) {
+std::optional<StoredTensor::Source> Checkpoint::locate(std::string_view name) {
   auto location = locations.find(name);
   if (location == locations.end())
     return std::nullopt;
@@ -111,7 +111,49 @@ Checkpoint::find(std::string_view name, const shardrt_tensor_info &expected) {
   const StoredTensor *tensor = file.find(name);
   if (!tensor)
     refuseIndex(path, "tensor '", name, "' is not in '", file.getPath(), "'");
-  return StoredWeight(file, *tensor, expected);
+  return {{&file, tensor}};
+}
+
+std::optional<StoredWeight>
+Checkpoint::find(std::string_view name, const shardrt_tensor_info &expected) {
+  std::optional<StoredTensor::Source> found = locate(name);
+  if (!found)
+    return std::nullopt;
+  return StoredWeight(*found->file, *found->tensor, expected);
+}
+
+std::optional<StoredWeight>
+Checkpoint::assemble(const CheckpointRules::Assembly &rule,
+                     const shardrt_tensor_info &expected) {
+  std::vector<std::string> names = rule.listSources();
+  std::optional<StoredTensor::Source> first = locate(names.front());
+  if (!first)
+    return std::nullopt;
+  StoredTensor &whole = assembled.emplace_back(*first->tensor);
+  for (const std::string &name : names) {
+    std::optional<StoredTensor::Source> source = locate(name);
+    if (!source)
+      failArgument(describe("weight", expected), " needs the tensor '", name,
+                   "', which is missing from '", path, "'");
+    if (const StoredTensor &tensor = *source->tensor;
+        tensor.shape != rule.shape || tensor.dtypeName != whole.dtypeName)
+      failArgument(describe("weight", expected), " needs the tensor '", name,
+                   "' to be ", formatType(whole.dtypeName, rule.shape),
+                   ", but it is ", formatType(tensor.dtypeName, tensor.shape),
+                   " in '", source->file->getPath(), "'");
+    whole.sources.push_back(*source);
+  }
+  whole.shape.assign(expected.max_shape,
+                     expected.max_shape + expected.num_dims);
+  StoredWeight weight(*first->file, whole, expected);
+  // A weight that has a dtype at all has passed that check.
+  shardrt_dtype dtype = whole.dtype.value_or(SHARDRT_F32);
+  whole.offset = rule.start * getElementBytes(dtype);
+  whole.bytes = countBytes(dtype, whole.shape);
+  if (whole.offset + whole.bytes > names.size() * first->tensor->bytes)
+    failMalformed("its metadata assembles '", expected.name,
+                  "' from too few elements");
+  return weight;
 }
 
 } // namespace shardc::runtime

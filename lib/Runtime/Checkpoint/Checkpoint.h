@@ -3,7 +3,10 @@
 #ifndef SHARDC_LIB_RUNTIME_CHECKPOINT_CHECKPOINT_H
 #define SHARDC_LIB_RUNTIME_CHECKPOINT_CHECKPOINT_H
 
+#include "Checkpoint/CheckpointRules.h"
 #include "Checkpoint/StoredWeight.h"
+
+#include <list>
 
 namespace shardc::runtime {
 
@@ -29,7 +32,13 @@ public:
   std::optional<StoredWeight> find(std::string_view name,
                                    const shardrt_tensor_info &expected);
 
+  /// The same for a weight that `rule` makes of other tensors, if the first of
+  /// those is there.
+  std::optional<StoredWeight> assemble(const CheckpointRules::Assembly &rule,
+                                       const shardrt_tensor_info &expected);
+
 private:
+  std::optional<StoredTensor::Source> locate(std::string_view name);
   void readIndex();
   void addTensorsOf(const std::string &file);
   const SafetensorsReader &open(const std::string &file);
@@ -38,6 +47,7 @@ private:
   std::map<std::string, std::string, std::less<>> locations;
   /// By path.
   std::map<std::string, SafetensorsReader> files;
+  std::list<StoredTensor> assembled;
 };
 
 } // namespace shardc::runtime

@@ -57,6 +57,14 @@ CheckpointRules::CheckpointRules(const format::Program &program) {
     json optional = rules.value("optional", json::object());
     for (const auto &[name, hex] : optional.items())
       optionalWeights[name] = parseHex(hex.get_ref<const std::string &>());
+    json assembled = rules.value("assembled", json::object());
+    for (const auto &[name, rule] : assembled.items()) {
+      Assembly &assembly = assemblies[name];
+      assembly = {rule.at("sources"), rule.at("shape"), rule.at("count"),
+                  rule.at("start")};
+      if (assembly.sources.empty() || assembly.count < 1 || assembly.start < 0)
+        failMalformed("its metadata assembles '", name, "' from nothing");
+    }
     ignoredPatterns = rules.value("ignored", ignoredPatterns);
     constants = rules.value("constants", constants);
     addedWeights = rules.value("added", addedWeights);
@@ -66,6 +74,16 @@ CheckpointRules::CheckpointRules(const format::Program &program) {
   } catch (const json::exception &error) {
     failMalformed("\"shardc.checkpoint\" in its metadata: ", error.what());
   }
+}
+
+std::vector<std::string> CheckpointRules::Assembly::listSources() const {
+  std::vector<std::string> names;
+  for (int64_t number = 0; number < count; ++number)
+    for (const std::string &source : sources)
+      if (size_t star = names.emplace_back(source).find('*');
+          star != std::string::npos)
+        names.back().replace(star, 1, concat(number));
+  return names;
 }
 
 static void check(std::span<const CheckpointRules::Setting> settings,

@@ -27,6 +27,18 @@ struct CheckpointRules {
     bool mayBeAbsent;
   };
 
+  /// How a weight is made of other tensors of a checkpoint. Its elements are
+  /// theirs, one tensor after another, from the element `start` on.
+  struct Assembly {
+    /// `sources` for each number below `count`, which takes the place of a "*".
+    std::vector<std::string> listSources() const;
+
+    std::vector<std::string> sources;
+    /// That of each source.
+    std::vector<int64_t> shape;
+    int64_t count, start;
+  };
+
   explicit CheckpointRules(const format::Program &program);
 
   /// Fails if the folder's settings are not the compiled ones.
@@ -53,6 +65,8 @@ struct CheckpointRules {
   /// The weights that a wrapper or an adapter adds to a model of transformers,
   /// whose folder therefore lacks them.
   std::vector<std::string> addedWeights;
+  /// By the name of a weight, for a checkpoint that has no tensor of that name.
+  std::map<std::string, Assembly, std::less<>> assemblies;
   /// POSIX extended regular expressions.
   std::vector<std::string> ignoredPatterns;
   std::vector<Setting> config, generationConfig;

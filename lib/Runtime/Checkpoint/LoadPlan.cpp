@@ -73,12 +73,19 @@ void LoadPlan::match(size_t weight, bool isSet, bool isFromTransformers) {
        std::ssize(optional->second) ==
            countBytes(expected.dtype, {expected.max_shape, expected.num_dims}));
 
+  auto find = [&](std::string_view name) {
+    std::optional<StoredWeight> stored = checkpoint.find(name, expected);
+    auto rule = rules.assemblies.find(name);
+    if (stored || rule == rules.assemblies.end())
+      return stored;
+    return checkpoint.assemble(rule->second, expected);
+  };
   std::vector<StoredWeight> found;
   if (!hasValue || !isFromTransformers || !rules.ignores(expected.name))
     for (std::string_view name :
          listNames(*program.getSchema().weights()->Get(weight)))
       if (found.empty() || rules.isModel)
-        if (auto stored = checkpoint.find(name, expected))
+        if (auto stored = find(name))
           found.push_back(*stored);
 
   if (!found.empty())
@@ -138,6 +145,10 @@ void LoadPlan::checkUnusedTensors() const {
         layerLists.insert(*list);
     }
   }
+
+  for (const Item &item : items)
+    for (StoredTensor::Source source : item.stored.getTensor().sources)
+      names.insert(source.tensor->name);
 
   std::map<std::string_view, bool> unused;
   for (const auto &[name, file] : checkpoint.getLocations()) {

@@ -90,7 +90,8 @@ static StoredTensor parseTensor(const File &file, const std::string &name,
                       .dtypeName = dtype->get<std::string>(),
                       .shape = std::move(*shape),
                       .offset = uint64_t(range->front()),
-                      .bytes = uint64_t(range->back() - range->front())};
+                      .bytes = uint64_t(range->back() - range->front()),
+                      .sources = {}};
   const format::ElementTypeInfo *known = format::findElementType(
       &format::ElementTypeInfo::safetensorsName, tensor.dtypeName);
   if (!known)
@@ -190,6 +191,17 @@ SafetensorsReader::get(std::string_view what,
 
 void SafetensorsReader::read(const StoredTensor &tensor, uint64_t offset,
                              std::span<std::byte> bytes) const {
+  if (!tensor.sources.empty()) {
+    uint64_t size = tensor.sources.front().tensor->bytes;
+    for (offset += tensor.offset; !bytes.empty();) {
+      auto [sourceFile, source] = tensor.sources[offset / size];
+      size_t count = std::min<uint64_t>(bytes.size(), size - offset % size);
+      sourceFile->read(*source, offset % size, bytes.first(count));
+      bytes = bytes.subspan(count);
+      offset += count;
+    }
+    return;
+  }
   file.read(dataOffset + tensor.offset + offset, bytes);
   auto isNoBool = [](std::byte value) { return value > std::byte{1}; };
   if (tensor.dtype == SHARDRT_BOOL && std::ranges::any_of(bytes, isNoBool))

@@ -22,7 +22,14 @@ namespace shardc::runtime {
 /// A header or an index needs three levels.
 constexpr size_t kMaxJsonNesting = 16;
 
+class SafetensorsReader;
+
 struct StoredTensor {
+  struct Source {
+    const SafetensorsReader *file;
+    const StoredTensor *tensor;
+  };
+
   std::string name;
   /// Empty if the runtime lacks the type, which only matters to who needs it.
   std::optional<shardrt_dtype> dtype;
@@ -32,6 +39,9 @@ struct StoredTensor {
   /// Relative to the end of the header.
   uint64_t offset = 0;
   uint64_t bytes = 0;
+  /// If there are any, the tensor is assembled: its bytes are those of these
+  /// equally large tensors, one after another, from `offset` on.
+  std::vector<Source> sources;
 };
 
 /// Reads rather than maps, so that the file adds nothing to the resident size,

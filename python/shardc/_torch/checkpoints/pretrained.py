@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming
 
+from shardc._torch.checkpoints.assembly import find_stacked_experts
 from shardc._torch.checkpoints.rules import CheckpointRules
 from shardc._torch.checkpoints.settings import find_settings
 from shardc._torch.plans.weights import Weight
@@ -57,6 +58,7 @@ def add_rules(
 ) -> None:
     """`unsaved` are the buffers that the model computes from its configuration."""
     rules.config = find_settings(model.config, is_generative=model.can_generate())
+    rules.assembled = find_stacked_experts(model, weights)
     patterns = sorted(model._keys_to_ignore_on_load_unexpected or ())
     rules.ignored = [pattern.replace(r"\d", "[0-9]").replace("(?:", "(") for pattern in patterns]
 

@@ -25,12 +25,26 @@ class Setting:
     may_be_absent: bool
 
 
+@dataclass(frozen=True)
+class Assembly:
+    """A weight has the elements of these tensors, one after another, from `start` on."""
+
+    # Repeated for each number below `count`, which takes the place of a "*".
+    sources: list[str]
+    # That of each source.
+    shape: list[int]
+    count: int = 1
+    start: int = 0
+
+
 @dataclass
 class CheckpointRules:
     # The weights that a checkpoint may leave out, each with its first value in hex, or "".
     optional: dict[str, str] = field(default_factory=dict)
     # POSIX regular expressions for the tensors that the model is known not to use.
     ignored: list[str] = field(default_factory=list)
+    # By the name of a weight, for a checkpoint that has no tensor of that name.
+    assembled: dict[str, Assembly] = field(default_factory=dict)
     config: list[Setting] = field(default_factory=list)
     generation_config: list[Setting] = field(default_factory=list)
 
