@@ -59,6 +59,8 @@ class Builder:
         self.random_streams = 0
         # By their counters.
         self.open_loops: dict[Value, OpenLoop] = {}
+        # The line for the header of each `nn.custom_gradient`, by its body's first argument.
+        self.open_backwards: dict[Value, int] = {}
 
     def argument(self, type: TensorType) -> Value:
         self._argument_count += 1

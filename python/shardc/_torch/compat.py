@@ -102,6 +102,10 @@ class _Aten:
 aten: Any = _Aten()
 
 reference_linspace: Callable[..., Tensor] = _find("torch._refs", "linspace")
+# Where `torch._decomp.register_decomposition` puts its rules.
+REGISTERED_DECOMPOSITIONS: dict[Any, Callable[..., Any]] = _find(
+    "torch._decomp", "decomposition_table"
+)
 ENTER_AUTOCAST = _find("torch.amp.autocast_mode", "_enter_autocast")
 AUTOCAST_REGION = _find("torch._higher_order_ops.wrap", "wrap_with_autocast")
 GRAD_MODE_REGION = _find("torch._higher_order_ops.wrap", "wrap_with_set_grad_enabled")
@@ -174,6 +178,17 @@ def replacing(owner: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(owner, name, original)
+
+
+@contextmanager
+def overriding(owner: type, name: str, value: object) -> Iterator[None]:
+    """As `replacing`, for a member of a class, which may be static or inherited."""
+    own = vars(owner).get(name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        delattr(owner, name) if own is None else setattr(owner, name, own)
 
 
 def replacing_causal_mask_check(check: Callable[..., bool]) -> Any:
@@ -338,6 +353,21 @@ def function_of(node: Any) -> Any:
     """The `autograd.Function` that made an autograd node, or None if PyTorch did."""
     is_custom = isinstance(node, torch.autograd.function.BackwardCFunction)
     return node._forward_cls if is_custom else None
+
+
+_FUNCTION_NODE = _find("torch.autograd.function", "BackwardCFunction")
+# Runs the user's backward, with any object as its `ctx`.
+call_backward: Callable[..., Any] = _FUNCTION_NODE.apply
+is_inside_transform: Callable[[], bool] = _find("torch._C", "_are_functorch_transforms_active")
+
+
+def watching_function_calls(note: Callable[[Any, type], None]) -> Any:
+    """Has `note` see the node and the class of each `autograd.Function`, before its forward."""
+    return overriding(_FUNCTION_NODE, "__init__", lambda node: note(node, node._forward_cls))
+
+
+def is_gradient_of_any_custom_op(function: type) -> bool:
+    return function.__name__.startswith("GeneratedBackwardFor_")
 
 
 def is_gradient_of_custom_op(function: type, library: str, name: str) -> bool:

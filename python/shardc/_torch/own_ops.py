@@ -57,16 +57,32 @@ SCAN_END = define(
 compat.keep_unused(SCAN_END)
 
 
+# The markers of a backward function. See capture/custom_gradients.py.
+
+
+def _fake_like(tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [torch.empty_like(x) for x in tensors]
+
+
+BACKWARD_BEGIN = define("backward_begin", "Tensor[] outputs", _fake_like, "Tensor[]")
+BACKWARD_END = define(
+    "backward_end",
+    "Tensor[] incoming, Tensor[] outputs, Tensor[] inputs, Tensor[] gradients",
+    lambda incoming, outputs, inputs, gradients: _fake_like(outputs),
+    "Tensor[]",
+)
+compat.keep_unused(BACKWARD_END)
+
+
 def _refuse_backward(*_: object) -> NoReturn:
-    raise Error("the model cannot differentiate a scan itself: compile with grad")
+    raise Error("the model cannot differentiate a scan or a custom op itself: compile with grad")
 
 
-_SCAN_OPS = (SCAN_BEGIN, SCAN_SLICE, SCAN_END)
-for _op in _SCAN_OPS:
+_MARKERS = (SCAN_BEGIN, SCAN_SLICE, SCAN_END, BACKWARD_END)
+for _op in _MARKERS:
     torch.library.register_autograd(_op, _refuse_backward, lib=_LIBRARY)
 
 
-def is_gradient_of_scan(function: type) -> bool:
-    """Whether an `autograd.Function` is a marker's, whose gradient the compiler builds."""
-    names = (op.overloadpacket.__name__ for op in _SCAN_OPS)
+def is_gradient_of_marker(function: type) -> bool:
+    names = (op.overloadpacket.__name__ for op in _MARKERS)
     return any(compat.is_gradient_of_custom_op(function, "shardc", name) for name in names)

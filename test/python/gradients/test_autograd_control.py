@@ -10,7 +10,6 @@ import shardc
 from comparison import (
     assert_same,
     cases,
-    check,
     check_gradients_of_each,
     check_split_gradients,
     randn,
@@ -97,21 +96,6 @@ def test_the_caller_s_mode_does_not_count(mode):
     assert_same(grads[0], torch.func.grad(lambda x: under_no_grad(x).sum())(X))
 
 
-class Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x * 1
-
-    @staticmethod
-    def backward(context, gradient):
-        return -gradient
-
-
-def test_a_custom_function_is_accepted_where_no_gradient_passes():
-    check(Reverse.apply, [X], ONE)
-    check_split_gradients(lambda x, y: x * Reverse.apply(y), [X, X + 1], "first", grad=[0])
-
-
 def inner_gradient(x, create_graph):
     y = (x * 2).requires_grad_()
     return x * torch.autograd.grad(y.sin().sum(), y, create_graph=create_graph)[0]
@@ -153,7 +137,6 @@ def under_inference_mode(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (Reverse.apply, "passes through Reverse, an autograd.Function"),
         (with_hook, "cannot run a backward hook"),
         (with_node_hook, "cannot run a backward hook"),
         (with_rounded_activations, "cannot run saved_tensors_hooks"),

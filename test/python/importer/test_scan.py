@@ -225,11 +225,6 @@ def test_state_and_a_failed_index_in_a_body():
     assert_same(program(ids), added / 4 + added)
 
 
-class Twice(torch.autograd.Function):
-    forward = staticmethod(lambda ctx, x: x.clone())
-    backward = staticmethod(lambda ctx, gradient: gradient * 2)
-
-
 def writes_outside(xs):
     count = torch.zeros(())
     return scan(lambda h, x: (h + x + count.add_(1), []), xs[0], xs)[0].sum()
@@ -248,15 +243,11 @@ def keeps_a_tensor(xs):
         (keeps_a_tensor, "keeps a tensor for later"),
         (lambda xs: scan(lambda h, x: (h.sum(), []), xs[0], xs)[0], "shapes and dtypes of init"),
         (
-            lambda xs: scan(lambda h, x: (Twice.apply(h) * x, []), torch.ones(3), xs)[0].sum(),
-            "passes through Twice",
-        ),
-        (
             lambda xs: while_loop(lambda x: x.sum() < 9, lambda x: (x + 1,), (xs.detach(),))[0],
             "while_loop is not supported: a loop must have a known trip count",
         ),
     ],
-    ids=["write", "leak", "shape", "custom_backward", "while_loop"],
+    ids=["write", "leak", "shape", "while_loop"],
 )
 def test_refusals(function, message):
     with pytest.raises(shardc.Error) as refusal:

@@ -1,4 +1,4 @@
-"""Refuses a model that changes its own backward pass, of which an exported graph has no record."""
+"""Refuses hooks and other changes to the backward pass, of which a graph has no record."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +12,19 @@ from shardc._core.errors import Error
 from shardc._torch import compat
 from shardc._torch.autograd.gradient_request import Source
 from shardc._torch.decompositions import is_gradient_of_adopted_op
-from shardc._torch.own_ops import is_gradient_of_scan
+from shardc._torch.own_ops import is_gradient_of_marker
 from shardc._torch.source_lines import current_line
+
+_REFUSAL_KEY = "shardc.refusal"
+
+
+def note_refusal(node: object, reason: str | None) -> None:
+    """Why the backward of an `autograd.Function`'s node could not be traced, or None if it was."""
+    vars(node)[_REFUSAL_KEY] = reason
+
+
+def is_differentiated_by_compiler(function: type) -> bool:
+    return is_gradient_of_adopted_op(function) or is_gradient_of_marker(function)
 
 
 @contextlib.contextmanager
@@ -56,21 +67,22 @@ def _line_of(function: object) -> object:
     return f"{code.co_filename}:{code.co_firstlineno}" if code else current_line()
 
 
+def _check_is_traced(node: object, function: Any) -> None:
+    if reason := vars(node).get(_REFUSAL_KEY, "it is inside a transform"):
+        raise Error(
+            f"{_line_of(function.backward)}: the gradient passes through {function.__name__}, "
+            f"whose backward cannot be traced: {reason}"
+        )
+
+
 def check_autograd_graph(loss: Tensor) -> None:
     pending: list[Any] = [loss.grad_fn] if loss.grad_fn else []
     seen = set(pending)
     while pending:
         node = pending.pop()
         function = compat.function_of(node)
-        if (
-            function
-            and not is_gradient_of_adopted_op(function)
-            and not is_gradient_of_scan(function)
-        ):
-            raise Error(
-                f"{_line_of(function.backward)}: the gradient passes through {function.__name__}, "
-                "an autograd.Function, whose backward a program cannot run"
-            )
+        if function and not is_differentiated_by_compiler(function):
+            _check_is_traced(node, function)
         for hook in compat.hooks_of(node):
             raise Error(f"{_line_of(hook)}: a program cannot run a backward hook")
         inputs = {before for before, _ in node.next_functions if before is not None} - seen

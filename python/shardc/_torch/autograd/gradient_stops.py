@@ -157,11 +157,9 @@ def _storages(node: fx.Node) -> set[StorageWeakRef]:
 
 
 def _storages_in(value: object) -> set[StorageWeakRef]:
-    """Those of floating-point tensors."""
-    floats = (
-        x for x in pytree.tree_leaves(value) if isinstance(x, Tensor) and x.is_floating_point()
-    )
-    return {storage_of(x) for x in floats}
+    """Those of tensors that can have a gradient."""
+    tensors = (x for x in pytree.tree_leaves(value) if isinstance(x, Tensor))
+    return {storage_of(x) for x in tensors if x.is_floating_point() or x.is_complex()}
 
 
 def _viewed_operands(node: fx.Node) -> list[fx.Node]:

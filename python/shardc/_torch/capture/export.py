@@ -21,8 +21,8 @@ from shardc._torch.autograd.custom_backward import check_no_hooks, recording_aut
 from shardc._torch.autograd.gradient_stops import mark_gradient_stops
 from shardc._torch.capture.held_tensors import HeldTensors, refuse_change
 from shardc._torch.capture.invocation import Invocation
-from shardc._torch.capture.loops import close_scans
 from shardc._torch.capture.model_run import ModelRun
+from shardc._torch.capture.regions import close_regions
 from shardc._torch.capture.scalar_indices import drop_range_assertions
 from shardc._torch.capture.size_conditions import SizeConditions
 from shardc._torch.decompositions import decompose
@@ -124,7 +124,7 @@ def _capture(
             raise refuse_change(names.get(found[1], "a constant")) from error
         raise Error(_explain(error, invocation)) from error
     drop_range_assertions(program.graph)
-    close_scans(program.graph)
+    close_regions(program.graph)
     for spec in program.graph_signature.output_specs:
         if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
             if (weight := flat_model.weights[str(spec.target)]).role != "buffer":

@@ -10,7 +10,6 @@ PyTorch would trace it with Dynamo into a graph of its own, where source lines, 
 """
 
 import inspect
-import operator
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,12 +17,12 @@ from traceback import walk_stack
 from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
 from shardc._core.errors import Error
 from shardc._torch import compat
+from shardc._torch.capture.regions import find_outside_write
 from shardc._torch.compat import pytree
-from shardc._torch.nodes import storages_of, tensors_of, written_operands
 from shardc._torch.own_ops import SCAN_BEGIN, SCAN_END, SCAN_SLICE
 from shardc._torch.source_lines import current_line, line_of
 
@@ -69,7 +68,11 @@ def _trace_scan(
                     x.requires_grad_()
     start = tracer.last_node
     result = body(*carried, *(SCAN_SLICE(x, counter) for x in xs))
-    _check_writes(start)
+    if node := find_outside_write(start):  # Later trips would not see it.
+        raise Error(
+            f"{line_of(node)}: the body of a scan cannot write to its arguments or to a tensor "
+            "from outside: return the new value in the carry"
+        )
 
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise Error(f"{current_line()}: the body of a scan must return a carry and an output")
@@ -91,49 +94,3 @@ def _trace_scan(
         pytree.tree_unflatten(results[: len(yielded)], carry_structure),
         pytree.tree_unflatten([y if y is None else next(stacks) for y in leaves], output_structure),
     )
-
-
-def _check_writes(start: fx.Node) -> None:
-    """A write to memory from outside the body, or to a slice of it, would not reach later trips."""
-    own: set[object] = set()
-    node = start.next
-    while node.op != "root":
-        if any(not storages_of(x) <= own for x in written_operands(node)):
-            raise Error(
-                f"{line_of(node)}: the body of a scan cannot write to its arguments or to a tensor "
-                "from outside: return the new value in the carry"
-            )
-        if node.op == "call_function" and node.target is not SCAN_SLICE:
-            own |= storages_of(node).difference(*map(storages_of, node.all_input_nodes))
-        node = node.next
-
-
-def close_scans(graph: fx.Graph) -> None:
-    """Makes sure that no node after a scan reads one of its body, in a functional graph.
-
-    Export makes a view or a size where it is first needed, which may be in a body. That moves out.
-    """
-    for end in graph.find_nodes(op="call_function", target=SCAN_END, sort=True):
-        begin = end.all_input_nodes[0].all_input_nodes[0]
-        body, node = [], begin.next
-        while node is not end:
-            body.append(node)
-            node = node.next
-        staying, leaving = {*body, end}, []
-        for node in reversed(body):
-            if staying.issuperset(node.users):
-                continue
-            if not _is_view_or_size(node) or begin in node.all_input_nodes:
-                raise Error(
-                    f"{line_of(node)}: the body of a scan keeps a tensor for later: return it as "
-                    "an output, or in the carry"
-                )
-            staying.remove(node)
-            leaving.append(node)
-        for node in reversed(leaving):
-            begin.prepend(node)
-
-
-def _is_view_or_size(node: fx.Node) -> bool:
-    is_view = getattr(node.target, "is_view", False)
-    return is_view or node.target is operator.getitem or not tensors_of(node)

@@ -18,6 +18,7 @@ from shardc._torch.autograd.custom_backward import UnrecordedAutogradCheck, chec
 from shardc._torch.autograd.gradient_stops import GradientStopRecorder
 from shardc._torch.capture.argument_changes import ArgumentChanges
 from shardc._torch.capture.autocast import insert_autocast_casts
+from shardc._torch.capture.custom_gradients import tracing_custom_gradients
 from shardc._torch.capture.held_tensors import HeldTensors, check_constants, refuse_change
 from shardc._torch.capture.invocation import Invocation
 from shardc._torch.capture.loops import tracing_loops
@@ -129,6 +130,8 @@ class ModelRun:
             modes.enter_context(substituting_calls())
             modes.enter_context(tracing_loops(has_grad=bool(invocation.grad_sources)))
             substitution = modes.enter_context(self.held.replaced_by(fakes))
+            if invocation.grad_sources:
+                modes.enter_context(tracing_custom_gradients())
             with conditions.in_model():
                 result = FlatResult(invocation.model(*args, **kwargs))
             updates, new_values = arguments.collect()

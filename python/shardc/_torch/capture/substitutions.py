@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from shardc._core.errors import Error
 from shardc._torch import compat
+from shardc._torch.capture.certain_draws import find_certain_outcome
 from shardc._torch.compat import pytree
 from shardc._torch.source_lines import current_line
 
@@ -48,6 +49,8 @@ class _Substitutions(TorchFunctionMode):
         if func is Tensor.fill_diagonal_ and len(args) == args[0].ndim == 2 and not kwargs:
             args[0].diagonal().fill_(args[1])  # PyTorch's own goes through `as_strided`.
             return args[0]
+        if func is Tensor.__bool__ and (outcome := find_certain_outcome(args[0])) is not None:
+            return outcome
         result = func(*args, **kwargs)
         if func is torch.autograd.grad and not kwargs.get("create_graph"):
             # The graph has the ops of this backward pass, and no sign that they have no history.

@@ -18,8 +18,11 @@ from shardc._torch.capture.scalar_indices import is_scalar_index
 from shardc._torch.capture.symbols import Symbols
 from shardc._torch.compat import pytree
 from shardc._torch.convert.call import Call
+from shardc._torch.convert.complex_numbers import Complex, convert_complex
 from shardc._torch.convert.ops import CONVERTERS
 from shardc._torch.convert.registry import Converter
+from shardc._torch.decompositions import is_custom
+from shardc._torch.nodes import tensors_of
 from shardc._torch.plans.constraints import apply_constraint
 from shardc._torch.source_lines import line_of
 
@@ -28,7 +31,7 @@ _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool, int, float)
 
 def convert_graph(
     graph: fx.Graph,
-    placeholders: Mapping[str, Value],
+    placeholders: Mapping[str, Value | Complex],
     builder: Builder,
     symbols: Symbols,
     converters: Mapping[Any, Converter] = CONVERTERS,
@@ -43,7 +46,14 @@ def convert_graph(
     if converter.refusals:
         listed = "".join(f"\n  {refusal}" for refusal in dict.fromkeys(converter.refusals))
         raise Error(f"the model has ops that cannot be compiled:{listed}")
-    return [converter.values[node] for node in pytree.tree_leaves(graph.output_node().args)]
+    outputs = pytree.tree_leaves(graph.output_node().args)
+    for node in outputs:
+        if isinstance(converter.values[node], Complex):
+            raise Error(
+                f"{line_of(node)}: a result or a changed buffer cannot be complex: use "
+                "torch.view_as_real"
+            )
+    return [converter.values[node] for node in outputs]
 
 
 class _GraphConverter:
@@ -80,7 +90,11 @@ class _GraphConverter:
             if has_operands:
                 self.values[node] = self._symbols.translate(fake)
             return
-        if node.target not in self._converters and node.target is not operator.getitem:
+        is_item = node.target is operator.getitem
+        has_complex = any(
+            x.is_complex() for y in (node, *node.all_input_nodes) for x in tensors_of(y)
+        )
+        if node.target not in self._converters and not (is_item or has_complex):
             raise Unsupported(_why_no_converter(node.target))
         if not has_operands:  # The op that should have given one is already in the list.
             self._stand_in_for(node)
@@ -88,8 +102,11 @@ class _GraphConverter:
 
         args: Any = fx.map_arg(node.args, self.values.__getitem__)
         kwargs = fx.map_arg(node.kwargs, self.values.__getitem__)
-        if node.target is operator.getitem:
+        if is_item:
             self.values[node] = args[0][args[1]]
+            return
+        if has_complex:
+            self.values[node] = self._convert_complex(node, args, kwargs)
             return
         call = Call(self._builder, self._types_of(fake))
         converted = self._converters[node.target](call, args, kwargs)
@@ -99,6 +116,20 @@ class _GraphConverter:
             self.values[node] = [
                 _finish(*pair) for pair in zip(converted, call.results, strict=True)
             ]
+
+    def _convert_complex(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        fakes = tensors_of(node)
+        types = [
+            TensorType(map(self._symbols.translate, x.shape), x.dtype.to_real()) for x in fakes
+        ]
+        converted = convert_complex(node.target, Call(self._builder, types), args, kwargs)
+        finished = [
+            Complex(_finish(z.real, type), _finish(z.imaginary, type))
+            if fake.is_complex()
+            else _finish(z.real if isinstance(z, Complex) else z, type)
+            for z, fake, type in zip(pytree.tree_leaves(converted), fakes, types, strict=True)
+        ]
+        return finished if isinstance(converted, list) else finished[0]
 
     def _stand_in_for(self, node: fx.Node) -> None:
         """Lets the users of a refused op be checked too, if its result has a type."""
@@ -118,6 +149,8 @@ def _name_of(target: Any) -> str:
 def _why_no_converter(target: Any) -> str:
     if any(op.overloadpacket is getattr(target, "overloadpacket", None) for op in CONVERTERS):
         return f"overload {compat.overload_name(target)} is not supported"
+    if is_custom(target):
+        return "a custom op needs a decomposition, from torch._decomp.register_decomposition"
     return "not supported"
 
 

@@ -27,6 +27,7 @@ from shardc._torch.capture.export import WEIGHT_PREFIX, Capture, Invocation, cap
 from shardc._torch.capture.small_sizes import admit_small_sizes
 from shardc._torch.capture.symbols import Symbols
 from shardc._torch.checkpoints.rules import add_checkpoint_names, find_rules, with_program_id
+from shardc._torch.convert.complex_numbers import Complex
 from shardc._torch.convert.graph import convert_graph
 from shardc._torch.convert.ops import CONVERTERS
 from shardc._torch.plans.boundaries import find_boundaries, hooked
@@ -141,7 +142,7 @@ class _EntryPoint:
         self._builder = Builder(Location("model", self._source), symbols.ranges)
         self._arguments: list[tuple[Port, Location]] = []
         self._inputs: list[Port] = []
-        self._weights_by_name: dict[str, tuple[Weight, Value]] = {}
+        self._weights_by_name: dict[str, tuple[Weight, Value | Complex]] = {}
         self.weights: list[Weight] = []
         self.mutated_inputs: list[int] = []
 
@@ -152,19 +153,25 @@ class _EntryPoint:
         self._add_port(port, "argument", path)
         self._inputs.append(port)
 
-    def add_weight(self, weight: Weight) -> Value:
+    def add_weight(self, weight: Weight) -> Value | Complex:
+        """A complex buffer is stored as `torch.view_as_real` gives it."""
+        is_complex = weight.tensor.is_complex() and weight.role == "buffer"
+        if is_complex:
+            weight = replace(weight, tensor=torch.view_as_real(weight.tensor.resolve_conj()))
         value = self._argument(str(weight), weight.tensor.shape, weight.tensor.dtype)
         names = {f"nn.{weight.role}": weight.name}
         port = Port(value, weight.placement, names, aliases=weight.names[1:])
         self._add_port(port, weight.role, weight.name)
-        self._weights_by_name.update(dict.fromkeys(weight.names, (weight, value)))
+        held = Complex.from_pairs(value) if is_complex else value
+        self._weights_by_name.update(dict.fromkeys(weight.names, (weight, held)))
         self.weights.append(weight)
-        return value
+        return held
 
     def build(self, name: str, plan: Plan) -> Function:
         location = self._builder.location
         specs = self._program.graph_signature.input_specs
         input_names = [spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT]
+        values: dict[str, Value | Complex]
         values = {name: port.value for name, port in zip(input_names, self._inputs, strict=True)}
         # A token orders ops with side effects, which are refused by their names.
         held = [spec for spec in specs if spec.kind not in (InputKind.USER_INPUT, InputKind.TOKEN)]
@@ -188,7 +195,7 @@ class _EntryPoint:
         except Unsupported as reason:
             raise Error(f"{self._source}: {what}: {reason}") from None
 
-    def _held(self, spec: InputSpec) -> Value:
+    def _held(self, spec: InputSpec) -> Value | Complex:
         """The value of a placeholder for something that the model holds."""
         name = str(spec.target).removeprefix(WEIGHT_PREFIX)
         if spec.kind in (InputKind.PARAMETER, InputKind.BUFFER):

@@ -47,10 +47,15 @@ def _decomposition_table(kept_ops: Container[Any]) -> dict[Any, Callable[..., An
     table = torch.export.default_decompositions().materialize()
     # This decomposition returns the weights in the place of their log-sum-exp.
     table.pop(aten._scaled_dot_product_flash_attention_for_cpu.default, None)
+    table |= {op: rule for op, rule in compat.REGISTERED_DECOMPOSITIONS.items() if is_custom(op)}
     for (library, name), rule in _ADOPTED_OPS.items():
         if (packet := getattr(getattr(torch.ops, library), name, None)) is not None:
             table[packet.default] = rule
     return {op: rule for op, rule in table.items() if op not in kept_ops} | DECOMPOSITIONS
+
+
+def is_custom(op: object) -> bool:
+    return isinstance(op, compat.OpOverload) and op.namespace not in ("aten", "prims")
 
 
 def is_gradient_of_adopted_op(function: type) -> bool:

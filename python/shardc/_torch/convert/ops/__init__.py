@@ -8,6 +8,7 @@ from shardc._torch.convert.ops import (  # noqa: F401
     clamps,
     convolution,
     creation,
+    custom_gradients,
     division,
     factorizations,
     indexing,
