@@ -1,13 +1,13 @@
 """Applies a generation config's penalties and bans inside the program, in transformers' order."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from shardc._llm.generation import Generation
-from shardc._mlir import arith, nn
+from shardc._mlir import arith, loops, nn
 from shardc._mlir.builder import Value
 from shardc._mlir.sizes import Size
 from shardc._mlir.types import TensorType
@@ -18,16 +18,28 @@ _NO_TOKEN = -1
 
 @dataclass(frozen=True)
 class History:
-    """What each row holds: `tokens` [row, position], of which the first `lengths` count."""
+    """What each row holds. `read` gives [row, position], of which the first `lengths` count."""
 
-    tokens: Value
+    read: Callable[[], Value]
     lengths: Value
     prompt_lengths: Value
     max_length: int
 
 
-def process_logits(logits: Value, history: History, generation: Generation) -> Value:
-    """Returns the scores, in float32, of which the next token has the greatest."""
+@dataclass(frozen=True)
+class Penalties:
+    """Each row's own. They apply only in calls where `switch` is 1."""
+
+    repetition: Value
+    presence: Value
+    frequency: Value
+    switch: Size
+
+
+def process_logits(
+    logits: Value, history: History, generation: Generation, penalties: Penalties | None = None
+) -> Value:
+    """Takes and gives float32. `penalties` replace the generation config's repetition penalty."""
     scores, settings = _Scores(logits, history), generation.active
     lengths, prompt_lengths, eos = history.lengths, history.prompt_lengths, generation.eos_token_ids
     generated = arith.sub(lengths, prompt_lengths)
@@ -35,7 +47,11 @@ def process_logits(logits: Value, history: History, generation: Generation) -> V
     scores.add_biases({tuple(tokens): x for tokens, x in settings.get("sequence_bias", ())})
     if penalty := settings.get("encoder_repetition_penalty"):
         scores.penalize_repetition(1 / penalty, prompt_lengths)
-    if penalty := settings.get("repetition_penalty"):
+    if penalties:
+        [scores.value] = loops.run_if(
+            penalties.switch, [scores.value], lambda x: [_penalize(x, history, penalties)]
+        )
+    elif penalty := settings.get("repetition_penalty"):
         scores.penalize_repetition(float(penalty), lengths)
     for prefix, end in (("", lengths), ("encoder_", prompt_lengths)):
         if 0 < (size := settings.get(f"{prefix}no_repeat_ngram_size", 0)) <= history.max_length:
@@ -59,12 +75,20 @@ def process_logits(logits: Value, history: History, generation: Generation) -> V
     return scores.value
 
 
+def _penalize(logits: Value, history: History, penalties: Penalties) -> Value:
+    scores = _Scores(logits, history)
+    repetition = nn.broadcast(penalties.repetition, logits.shape, [0])
+    scores.penalize_repetition(repetition, history.lengths)
+    scores.penalize_generated(penalties.presence, penalties.frequency, history.prompt_lengths)
+    return scores.value
+
+
 class _Scores:
     """`value` is [row, token]. It is only written by scatters, so it stays split as it is."""
 
     def __init__(self, logits: Value, history: History) -> None:
-        self.value, self._builder = arith.cast(logits, torch.float32), logits.builder
-        self._tokens, self._lengths = history.tokens, history.lengths
+        self.value, self._builder = logits, logits.builder
+        self._tokens, self._lengths = history.read(), history.lengths
         self._positions = nn.iota(self._builder, self._tokens.shape[1])
 
     def add_biases(self, biases: Mapping[tuple[int, ...], float]) -> None:
@@ -83,13 +107,23 @@ class _Scores:
             amounts = arith.select(applies, nn.broadcast(amounts, shape), 0)
             self.value = nn.scatter("r?,k->rk", self.value, [last], amounts, "sum", lenient=True)
 
-    def penalize_repetition(self, penalty: float, end: Value) -> None:
+    def penalize_repetition(self, penalty: Value | float, end: Value) -> None:
         """Of the tokens before the position `end`."""
         x = self.value
         lower = arith.select(
             arith.compare("lt", x, 0), arith.mul(x, penalty), arith.div(x, penalty)
         )
         self.value = arith.select(self._mark_tokens(self._is_before(end)), lower, x)
+
+    def penalize_generated(self, presence: Value, frequency: Value, start: Value) -> None:
+        """OpenAI's penalties, of the tokens from the position `start` on."""
+        is_generated = arith.bit_and(
+            self._is_before(self._lengths), arith.bit_xor(self._is_before(start), True)
+        )
+        counts = self._count_tokens(is_generated)
+        presence, frequency = (self._for_rows(x, counts.shape) for x in (presence, frequency))
+        lower = arith.sub(self.value, arith.add(arith.mul(counts, frequency), presence))
+        self.value = arith.select(arith.compare("ne", counts, 0), lower, self.value)
 
     def ban_repeated_ngrams(self, size: int, end: Value) -> None:
         """Bans each token that would repeat an n-gram from before the position `end`."""
@@ -129,19 +163,21 @@ class _Scores:
         """True for `tokens`, in all rows or where `rows` is."""
         indices = self._constant(tokens)
         shape = [self.value.shape[0], len(tokens)]
-        marks = self._scatter_marks("r?,k->rk", indices, shape)
+        marks = arith.compare("ne", self._count("r?,k->rk", indices, shape), 0)
         return marks if rows is None else arith.bit_and(marks, self._for_rows(rows, marks.shape))
 
     def _mark_tokens(self, positions: Value) -> Value:
         """True for the tokens that each row has where `positions` is."""
-        indices = arith.select(positions, self._tokens, _NO_TOKEN)
-        return self._scatter_marks("r?,rs->rs", indices, indices.shape)
+        return arith.compare("ne", self._count_tokens(positions), 0)
 
-    def _scatter_marks(self, subscripts: str, indices: Value, shape: Sequence[Size]) -> Value:
+    def _count_tokens(self, positions: Value) -> Value:
+        indices = arith.select(positions, self._tokens, _NO_TOKEN)
+        return self._count("r?,rs->rs", indices, indices.shape)
+
+    def _count(self, subscripts: str, indices: Value, shape: Sequence[Size]) -> Value:
         zeros = arith.full(self._builder, 0, self.value.type)
         ones = arith.full(self._builder, 1, TensorType(shape, torch.float32))
-        marks = nn.scatter(subscripts, zeros, [indices], ones, None, lenient=True)
-        return arith.compare("ne", marks, 0)
+        return nn.scatter(subscripts, zeros, [indices], ones, "sum", lenient=True)
 
     def _is_before(self, end: Value) -> Value:
         shape = self._tokens.shape

@@ -24,17 +24,14 @@ def place(mesh: Mesh, *, rows: int | None = None, features: int | None = None) -
 
 
 def lay_out_cache(mesh: Mesh, shape: Shape) -> str:
-    """The layout of [row, head, position, depth].
-
-    Rows are dealt out in turn, so that any first few of them are spread over all replicas.
-    """
-    rows, heads, *others = shape
+    """The layout of [replica, page, head, ...]."""
+    replicas, pages, heads, *others = shape
     axes = {name: f"{name}:{size}" for name, size in mesh.axes.items() if size > 1}
     if row_axis := axes.pop(ROW_AXIS, None):
-        rows = f"{rows // mesh.axes[ROW_AXIS]} x {mesh.axes[ROW_AXIS]}<{row_axis}>"
+        replicas = f"{replicas}<{row_axis}>"
     if axes and heads != 1:
         heads = f"{heads}<{comma_separated(axes.values())}>"
-    return f"[{comma_separated([rows, heads, *others])}]"
+    return f"[{comma_separated([replicas, pages, heads, *others])}]"
 
 
 def plan_parameters(model: PreTrainedModel, mesh: Mesh) -> dict[str, Placement]:
@@ -46,8 +43,11 @@ def plan_parameters(model: PreTrainedModel, mesh: Mesh) -> dict[str, Placement]:
     plan = {}
     for path, module in model.named_modules():
         name, outputs = path.rpartition(".")[2], int(isinstance(module, Conv1D))
-        if name in by_outputs or module in vocabularies:
+        if (name in by_outputs and hasattr(module, "weight")) or module in vocabularies:
             plan[f"{path}.weight"] = place(mesh, features=outputs)
         elif name in _SPLIT_BY_INPUTS:
             plan[f"{path}.weight"] = place(mesh, features=1 - outputs)
+        elif name == "experts":
+            for own, _ in module.named_parameters():
+                plan[f"{path}.{own}"] = place(mesh, features=0)
     return plan

@@ -27,6 +27,7 @@ from shardc._torch.plans.weights import find_weights
 MODEL_TYPES = (
     "cohere",
     "gemma",
+    "gemma2",
     "gemma3_text",
     "glm4",
     "gpt2",

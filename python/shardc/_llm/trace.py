@@ -1,7 +1,7 @@
 """Traces all that a model does to each token by itself.
 
 The tokens are one flat list, and the two places where they are not independent become ops of our
-own. Each entry point converts those in its way, so one trace serves prefill and decode at any size.
+own. Each entry point converts those in its way, so one trace serves them all, at any size.
 """
 
 import functools
@@ -29,10 +29,11 @@ from shardc._torch.capture.symbols import Symbols
 from shardc._torch.convert.ops import CONVERTERS
 from shardc._torch.own_ops import define
 
-# Takes [1, heads, tokens, depth], and gives [1, tokens, heads, depth]. A window of 0 is none.
+# Takes [1, heads, tokens, depth], and gives [1, tokens, heads, depth]. A window or a cap of 0 is none.
 ATTEND = define(
     "attend",
-    "Tensor query, Tensor key, Tensor value, int layer, float scale, int window",
+    "Tensor query, Tensor key, Tensor value, int layer, float scale, int window, float soft_cap, "
+    "Tensor? sinks",
     lambda query, key, value, *_: query.new_empty(
         1, query.shape[2], query.shape[1], value.shape[3]
     ),
@@ -48,7 +49,7 @@ _IMPLEMENTATION = "shardc"
 # Options of an attention function that do not bear on its result.
 _IGNORED_OPTIONS = {
     *("position_ids", "cache_position", "use_cache", "return_dict"),
-    *("output_attentions", "output_hidden_states"),
+    *("output_attentions", "output_hidden_states", "output_router_logits"),
     # Only FlashAttention reads it. The others follow the mask.
     "sliding_window",
 }
@@ -81,6 +82,8 @@ def _attend(
     scaling: float | None = None,
     dropout: float = 0.0,
     is_causal: bool | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
     **options: object,
 ) -> tuple[Tensor, None]:
     what = f"the attention of layer {module.layer_idx}"
@@ -94,7 +97,7 @@ def _attend(
     if not isinstance(mask, _CausalMask):
         raise Error(f"{what} has a mask that is neither causal nor a sliding window")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
-    return ATTEND(query, key, value, 0, scale, mask.window), None
+    return ATTEND(query, key, value, 0, scale, mask.window, softcap or 0.0, s_aux), None
 
 
 AttentionInterface.register(_IMPLEMENTATION, _attend)

@@ -1,6 +1,6 @@
 """Writes an `nn.for` around the ops that are emitted between its two ends."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -54,6 +54,14 @@ def end_scan(counter: Value, yielded: Sequence[Value], outputs: Sequence[Value])
         f"}} {builder.location}",
     ]
     return [Value(builder, f"{name}#{i}", x.type) for i, x in enumerate(carried)]
+
+
+def run_if(
+    switch: Size, values: Sequence[Value], body: Callable[..., Sequence[Value]]
+) -> list[Value]:
+    """Gives `body(*values)` in a call where `switch` is 1, and `values` where it is 0."""
+    counter, *carried = begin_scan(values[0].builder, switch, values)
+    return end_scan(counter, body(*carried), [])
 
 
 def _subscripts(stack: Value) -> str:

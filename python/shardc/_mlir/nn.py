@@ -172,29 +172,6 @@ def attention(
     )
 
 
-def flash_attention(
-    operands: Sequence[Value],
-    scale: float,
-    *,
-    causal: bool = False,
-    lengths: Value | None = None,
-    window: int = 0,
-    streaming: bool = False,
-) -> Value:
-    """The result alone, in at least float32. A `window` of 0 is none."""
-    query, _, value = operands
-    rows = TensorType(query.shape[:-1], torch.promote_types(query.dtype, torch.float32))
-    result = TensorType([*rows.shape, value.shape[-1]], rows.dtype)
-    return query.builder.emit_many(
-        f"nn.flash_attention {'streaming ' * streaming}{'causal ' * causal}"
-        f"{comma_separated(operands)}{optional_operand('lengths', lengths)}"
-        f"{f' window = {window}' if window > 0 else ''}"
-        f" scale = {number_literal(scale, torch.float64)}"
-        f" : {types_of(operands)} -> {rows}, {result}",
-        [rows, rows, result],
-    )[-1]
-
-
 def gather(subscripts: str, x: Value, indices: Sequence[Value], *, lenient: bool = False) -> Value:
     result = TensorType(result_shape(subscripts, [x, *indices]), x.dtype)
     return x.builder.emit(

@@ -306,7 +306,7 @@ def bypass_the_interface(attention):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (with_options(softcap=30.0), "layer 1 has the option 'softcap'"),
+        (with_options(slopes=30.0), "layer 1 has the option 'slopes'"),
         (with_options(is_causal=False), "layer 1 is not causal"),
         (with_options(attention_mask=None), "layer 1 has a mask that is neither"),
         (bypass_the_interface, "'model.layers.1.self_attn' computes attention without"),

@@ -211,7 +211,8 @@ static bool lower(nn::CompositeOpInterface op, const SymbolRanges &ranges) {
   op->replaceAllUsesWith(results);
   op.erase();
   FusedOps fused(root, sum, pieces);
-  if (inputs.streaming)
+  bool decodes = inputs.blockTable && inputs.getScoreShape().end()[-2] == 1;
+  if (inputs.streaming || decodes)
     fused.addArithmetic(inputs.query);
   buildFusion(fused.getOps().getArrayRef(), sum.findEpilogue());
   return true;

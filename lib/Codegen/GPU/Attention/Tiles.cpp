@@ -52,26 +52,57 @@ Tile Tile::inBuffer(const Index &number) const {
   return other;
 }
 
+static void emitIfElse(GridBuilder &builder, Value condition,
+                       function_ref<void()> ifTrue,
+                       function_ref<void()> ifFalse) {
+  builder.emitIf(condition, ifTrue);
+  Value truth = buildScalar(builder, builder.getBoolAttr(true));
+  builder.emitIf(arith::XOrIOp::create(builder, condition, truth), ifFalse);
+}
+
 /// Copies the lanes' elements past the registers, if they are 16 bytes in
-/// memory as they stand. The thread goes on meanwhile.
+/// memory as they stand, or in a page that a block table names. The thread goes
+/// on meanwhile.
 static bool startCopy(GridBuilder &builder, LaneSet &lanes, Value tensor,
-                      Index from, const Storage &destination, const Index &to) {
+                      Index from, const Storage &destination, const Index &to,
+                      function_ref<void()> storeZeros) {
+  Value hasPage;
   while (!builder.findStorage(tensor)) {
     Operation *op = tensor.getDefiningOp();
-    if (!isView(op) || getNumElements(op->getOperand(0)) == 0)
+    auto gather = dyn_cast<nn::GatherOp>(op);
+    bool isLookup = gather && !hasPage && gather.getIndices().size() == 1;
+    if (!(isView(op) || isLookup) || getNumElements(op->getOperand(0)) == 0)
       return false;
-    from = getOperandPosition(builder.space, op->getOpOperand(0), from);
+    Index offset;
+    if (isLookup) {
+      Index entry =
+          getOperandPosition(builder.space, op->getOpOperand(1), from);
+      if (lanes.varies(entry))
+        return false;
+      IndexedOffset page = applyIndices(
+          builder, op, ElementEmitter(builder).emit(op->getOperand(1), entry));
+      offset = page.offset;
+      hasPage = page.isInRange;
+    }
+    from =
+        getOperandPosition(builder.space, op->getOpOperand(0), from) + offset;
     tensor = op->getOperand(0);
   }
   const Storage &source = *builder.findStorage(tensor);
   if (lanes.countAlignedRun(from) * nn::getElementBytes(source.elementType) !=
       LaneSet::kVectorBytes)
     return false;
-  Value start = buildPointer(builder, source, lanes.fix(from, 0));
-  NVVM::CpAsyncOp::create(
-      builder, buildPointer(builder, destination, lanes.fix(to, 0)), start,
-      LaneSet::kVectorBytes, NVVM::LoadCacheModifierKind::CG,
-      /*cpSize=*/nullptr);
+  auto copy = [&] {
+    Value start = buildPointer(builder, source, lanes.fix(from, 0));
+    NVVM::CpAsyncOp::create(
+        builder, buildPointer(builder, destination, lanes.fix(to, 0)), start,
+        LaneSet::kVectorBytes, NVVM::LoadCacheModifierKind::CG,
+        /*cpSize=*/nullptr);
+  };
+  if (hasPage)
+    emitIfElse(builder, hasPage, copy, storeZeros);
+  else
+    copy();
   return true;
 }
 
@@ -107,7 +138,7 @@ void Tile::startLoading(GridBuilder &builder, const Coordinates &batch,
         Index from =
             locate(tensor, batch, {vector, piece * run + lanes.getLane()});
         auto copy = [&](Value source) {
-          if (!startCopy(builder, lanes, source, from, storage, to))
+          if (!startCopy(builder, lanes, source, from, storage, to, storeZeros))
             lanes.store(emitter.emitLanes(source, from), storage, to);
         };
         // A branch keeps the copy asynchronous, and reads no unused vector.
@@ -116,11 +147,8 @@ void Tile::startLoading(GridBuilder &builder, const Coordinates &batch,
           return copy(tensor);
         Value isKept = ElementEmitter(builder).emit(
             zeroed.getCondition(), locate(tensor, batch, {vector, Index()}));
-        builder.emitIf(isKept, [&] { copy(zeroed.getTrueValue()); });
-        builder.emitIf(arith::XOrIOp::create(
-                           builder, isKept,
-                           buildScalar(builder, builder.getBoolAttr(true))),
-                       storeZeros);
+        emitIfElse(
+            builder, isKept, [&] { copy(zeroed.getTrueValue()); }, storeZeros);
       });
     });
     Value isBeyond = builder.buildIsLess(numVectors - 1, first + at[0]);

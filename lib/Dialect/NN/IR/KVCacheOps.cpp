@@ -279,7 +279,12 @@ SmallVector<Value> PagedAttentionOp::decompose(TensorBuilder &builder) {
                              cache.with({tiles, cache.heads}));
   };
   AttentionInputs inputs;
-  inputs.query = builder.gather(cache.spell("?HD,NQ->NHQD"), getQuery(), rows);
+  // Tiles of one token are the tokens.
+  inputs.query =
+      length == 1
+          ? builder.reshape(getQuery(), cache.with({tiles, shape[rank + 1], 1,
+                                                    cache.depth}))
+          : builder.gather(cache.spell("?HD,NQ->NHQD"), getQuery(), rows);
   inputs.key = getKey();
   if (getTransposedKeys()) {
     auto order = llvm::to_vector(llvm::seq(rank + 4));
