@@ -9,6 +9,7 @@
 #include "LoopResiduals.h"
 #include "shardc/Dialect/NN/IR/ElementwiseGradients.h"
 #include "shardc/Dialect/NN/IR/Loops.h"
+#include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 
@@ -57,6 +58,9 @@ public:
       return failure();
     return getGradients(ValueRange(sources), terminator);
   }
+
+  /// Whether `run` has found a gradient, and has not just given zeros.
+  bool hasGradient(Value source) const { return gradients.contains(source); }
 
 private:
   bool readsActiveValue(Operation *op) const {
@@ -283,18 +287,20 @@ static LogicalResult verifyRequest(func::FuncOp function,
 
 static void returnGradients(func::FuncOp function,
                             ArrayRef<BlockArgument> sources,
-                            ValueRange gradients) {
+                            ArrayRef<Value> gradients) {
   Block &body = function.front();
   Operation *terminator = body.getTerminator();
   SmallVector<DictionaryAttr> argumentAttrs, resultAttrs;
   function.getAllArgAttrs(argumentAttrs);
   function.getAllResultAttrs(resultAttrs);
-  terminator->insertOperands(terminator->getNumOperands(), gradients);
   Builder builder(function);
-  for (BlockArgument source : sources) {
-    resultAttrs.push_back(builder.getDictionaryAttr(builder.getNamedAttr(
-        kGradientOfAttrName,
-        builder.getI64IntegerAttr(source.getArgNumber()))));
+  for (auto [source, gradient] : llvm::zip_equal(sources, gradients)) {
+    if (gradient) {
+      terminator->insertOperands(terminator->getNumOperands(), gradient);
+      resultAttrs.push_back(builder.getDictionaryAttr(builder.getNamedAttr(
+          kGradientOfAttrName,
+          builder.getI64IntegerAttr(source.getArgNumber()))));
+    }
     NamedAttrList attrs(argumentAttrs[source.getArgNumber()]);
     attrs.erase(kRequiresGradAttrName);
     argumentAttrs[source.getArgNumber()] =
@@ -321,11 +327,17 @@ static LogicalResult differentiate(func::FuncOp function) {
   Value loss = terminator->getOperand(0);
   Value one =
       TensorBuilder(loss.getLoc(), terminator).fill(loss.getType(), 1.0);
-  FailureOr<SmallVector<Value>> gradients =
-      buildGradients(function.front(), sources, one);
-  if (succeeded(gradients))
-    returnGradients(function, sources, *gradients);
-  return gradients;
+  Differentiator differentiator(function.front(), sources);
+  FailureOr<SmallVector<Value>> gradients = differentiator.run(one);
+  if (failed(gradients))
+    return failure();
+  // An optimizer skips such a parameter, where zeros would still decay it.
+  for (auto [source, gradient] : llvm::zip_equal(sources, *gradients))
+    if (!differentiator.hasGradient(source) &&
+        isOptimized(function, source.getArgNumber()))
+      gradient = nullptr;
+  returnGradients(function, sources, *gradients);
+  return success();
 }
 
 namespace {
