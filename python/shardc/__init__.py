@@ -21,10 +21,12 @@ __all__ = [
     "Replicate",
     "Request",
     "Shard",
+    "Trainer",
     "World",
     "compile",
     "compile_language_model",
     "compile_module",
+    "compile_training",
     "constrain",
     "load",
     "load_language_model",
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from shardc._api.group import Group, Request
     from shardc._api.loading import load
     from shardc._api.program import Program
+    from shardc._api.trainer import Trainer
+    from shardc._api.training import compile_training
     from shardc._api.world import World
     from shardc._core.shards import LocalShard
     from shardc._llm.compile import compile_language_model
@@ -51,10 +55,12 @@ else:
         "LocalShard": "shardc._core.shards",
         "Program": "shardc._api.program",
         "Request": "shardc._api.group",
+        "Trainer": "shardc._api.trainer",
         "World": "shardc._api.world",
         "compile": "shardc._api.compile",
         "compile_language_model": "shardc._llm.compile",
         "compile_module": "shardc._api.compile_module",
+        "compile_training": "shardc._api.training",
         "constrain": "shardc._torch.plans.constraints",
         "load": "shardc._api.loading",
         "load_language_model": "shardc._llm.model",

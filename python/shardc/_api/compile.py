@@ -2,25 +2,31 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
+from shardc._api.options import CompileOptions, read_options
 from shardc._api.program import Program
 from shardc._api.torch_program import TorchProgram
 from shardc._core.arrays import replace_arrays
 from shardc._core.errors import expect
-from shardc._core.options import CostModel, compiler_flags
 from shardc._core.placement import Mesh, PlacementLike
 from shardc._core.progress import showing_progress
 from shardc._core.shards import as_example, find_placement
 from shardc._core.toolchain import compile_module
 from shardc._runtime.executable import Executable
-from shardc._runtime.launch import Launch
+from shardc._torch.autograd.training_request import Training
 from shardc._torch.capture.export import TRACING_LOCK, Invocation
 from shardc._torch.convert.model import Plan, import_model
 from shardc._torch.plans.styles import PlacementOrStyle
 
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
+
+class ModelOptions(CompileOptions, total=False):
+    kwargs: Mapping[str, Any] | None
+    in_placements: Sequence[PlacementLike] | None
+    param_placements: Mapping[str, PlacementOrStyle] | None
+    module_placements: Mapping[str, PlacementLike] | None
+    out_placements: Sequence[PlacementLike] | None
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None
 
 
 def compile(
@@ -28,24 +34,9 @@ def compile(
     args: Sequence[Any],
     mesh: Mesh,
     *,
-    kwargs: Mapping[str, Any] | None = None,
-    in_placements: Sequence[PlacementLike] | None = None,
-    param_placements: Mapping[str, PlacementOrStyle] | None = None,
-    module_placements: Mapping[str, PlacementLike] | None = None,
-    out_placements: Sequence[PlacementLike] | None = None,
-    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
     grad: Sequence[int | str] = (),
     grad_placements: Mapping[int | str, PlacementLike] | None = None,
-    wire_format: str | None = None,
-    memory_limit: int | None = None,
-    cost_model: CostModel | None = None,
-    strict: bool = False,
-    target: str = "cpu",
-    devices: Sequence[int] | None = None,
-    threads: int | None = None,
-    transport: str | None = None,
-    timeout: float = 600.0,
-    process_group: "ProcessGroup | None" = None,
+    **options: Unpack[ModelOptions],
 ) -> Program:
     """Compiles a single-device model into one program for all ranks of `mesh`.
 
@@ -89,37 +80,47 @@ def compile(
     Raises:
         Error: If the model, an option or a placement cannot be compiled.
     """
-    launch = Launch(devices, transport, timeout, process_group, threads)
-    flags = compiler_flags(target, wire_format, memory_limit, cost_model, strict)
+    expect("grad", grad, tuple | list | None, "a list of indices and patterns")
+    expect("grad_placements", grad_placements, Mapping | None, "a dict")
+    return compile_model("compile", model, args, mesh, options, grad or (), grad_placements)
+
+
+def compile_model(
+    function: str,
+    model: Callable[..., Any],
+    args: Sequence[Any],
+    mesh: Mesh,
+    options: ModelOptions,
+    grad: Sequence[int | str] = (),
+    grad_placements: Mapping[int | str, PlacementLike] | None = None,
+    training: Training | None = None,
+) -> TorchProgram:
+    """`function` is the one that the user has called."""
+    flags, launch = read_options(function, options, ModelOptions)
     expect("model", model, Callable, "a module or a function")
     expect("args", args, tuple | list, "a tuple")
     expect("mesh", mesh, Mesh, "a shardc.Mesh")
-    for name, given in (("in_placements", in_placements), ("out_placements", out_placements)):
-        expect(name, given, tuple | list | None, "a list of placements")
-    expect("grad", grad, tuple | list | None, "a list of indices and patterns")
-    for name, named in (
-        ("kwargs", kwargs),
-        ("param_placements", param_placements),
-        ("module_placements", module_placements),
-        ("grad_placements", grad_placements),
-    ):
-        expect(name, named, Mapping | None, "a dict")
+    for name in ("in_placements", "out_placements"):
+        expect(name, options.get(name), tuple | list | None, "a list of placements")
+    for name in ("kwargs", "param_placements", "module_placements"):
+        expect(name, options.get(name), Mapping | None, "a dict")
 
-    args, kwargs = replace_arrays(args), replace_arrays(kwargs or {})
-    placed = itertools.zip_longest(in_placements or (), [*args, *kwargs.values()])
+    args, kwargs = replace_arrays(args), replace_arrays(options.get("kwargs") or {})
+    placed = itertools.zip_longest(options.get("in_placements") or (), [*args, *kwargs.values()])
     plan = Plan(
         mesh,
         [find_placement(example) if given is None else given for given, example in placed],
-        param_placements or {},
-        out_placements or (),
-        grad or (),
+        options.get("param_placements") or {},
+        options.get("out_placements") or (),
+        grad,
         grad_placements or {},
-        module_placements or {},
+        options.get("module_placements") or {},
+        training,
     )
     invocation = Invocation(model, as_example(args), as_example(kwargs))
     with showing_progress("tracing the model") as progress:
         with TRACING_LOCK:
-            imported = import_model(invocation, plan, dynamic_shapes)
+            imported = import_model(invocation, plan, options.get("dynamic_shapes"))
         progress.stage = "compiling"
         executable = Executable(compile_module(imported.text, flags))
     launch = launch.near([*imported.weights.values(), *args, *kwargs.values()])

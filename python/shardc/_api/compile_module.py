@@ -4,23 +4,19 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Unpack
 
 from shardc._api.module_program import ModuleProgram
+from shardc._api.options import CompileOptions, read_options
 from shardc._api.program import Program
 from shardc._core import toolchain
 from shardc._core.errors import Error, expect
-from shardc._core.options import CostModel, compiler_flags
 from shardc._core.placement import Mesh, PlacementLike, Replicate, read_entry, spell_entry
 from shardc._core.progress import showing_progress
 from shardc._jax import generic_form
 from shardc._jax.function import JaxFunction
 from shardc._jax.signature import Signature
 from shardc._runtime.executable import Executable
-from shardc._runtime.launch import Launch
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
 
 Bound = int | tuple[int, int]
 
@@ -35,16 +31,7 @@ def compile_module(
     weights: Mapping[int | str, Any] | None = None,
     bounds: Bound | Mapping[str, Bound] | None = None,
     grad: Sequence[int | str] = (),
-    wire_format: str | None = None,
-    memory_limit: int | None = None,
-    cost_model: CostModel | None = None,
-    strict: bool = False,
-    target: str = "cpu",
-    devices: Sequence[int] | None = None,
-    threads: int | None = None,
-    transport: str | None = None,
-    timeout: float = 600.0,
-    process_group: "ProcessGroup | None" = None,
+    **options: Unpack[CompileOptions],
 ) -> Program:
     """Compiles a JAX function, or a module of StableHLO, linalg or shardc's own ops.
 
@@ -74,8 +61,7 @@ def compile_module(
     Raises:
         Error: If the module, an option or a placement cannot be compiled.
     """
-    launch = Launch(devices, transport, timeout, process_group, threads)
-    flags = compiler_flags(target, wire_format, memory_limit, cost_model, strict)
+    flags, launch = read_options("compile_module", options)
     if hasattr(mesh, "axis_sizes"):
         raise Error("mesh must be a shardc.Mesh, not JAX's: pass shardc.Mesh(**mesh.shape)")
     expect("mesh", mesh, Mesh | None, "a shardc.Mesh")

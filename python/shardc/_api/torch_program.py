@@ -31,7 +31,14 @@ class TorchProgram(Program):
         entry: str | None = None,
     ) -> None:
         self._result_classes = result_classes
+        # Of the last call, if the program is a training step.
+        self.grad_norm: Tensor | None = None
         super().__init__(executable, launch, entry, PYTORCH)
+
+    def set_optimizer_inputs(self, numbers: Mapping[str, Sequence[float]]) -> None:
+        """Gives later calls of a training step these values, one for each group."""
+        rows = [numbers[name] for name in self._interface.optimizer_inputs]
+        self._optimizer_inputs = list(torch.tensor(rows, dtype=torch.float64, device=CPU))
 
     def _call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         arguments, converter, shards = self._interface.arguments, None, None
@@ -49,9 +56,11 @@ class TorchProgram(Program):
                 for index in self._interface.contiguous_inputs:
                     check_contiguous(arguments.tensors[index], inputs[index])
             try:
-                outputs = self._instance.run(self._entry, inputs, shards)
+                outputs = self._instance.run(self._entry, inputs + self._optimizer_inputs, shards)
             except Error as error:
                 raise Error(self._with_argument_names(str(error))) from None
+            if self._optimizer_inputs:
+                self.grad_norm = outputs.pop()
             outputs[: self._first_gradient] = attach_history(
                 outputs[: self._first_gradient], inputs
             )
@@ -68,7 +77,7 @@ class TorchProgram(Program):
                 if index in shards.outputs
                 else converter.give(output, output.shape, None)
                 for index, (output, info) in enumerate(
-                    zip(outputs, self._entry.outputs, strict=True)
+                    zip(outputs, self._entry.outputs, strict=False)
                 )
             ]
         results = self._assemble(remaining := iter(outputs))
@@ -78,7 +87,8 @@ class TorchProgram(Program):
         return (results, grads) if grads else results
 
     def _flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        return self._check_inputs(self._interface.arguments.flatten(args, kwargs))
+        inputs = self._check_inputs(self._interface.arguments.flatten(args, kwargs))
+        return inputs + self._optimizer_inputs
 
     def _choose_entry(self, name: str | None) -> None:
         super()._choose_entry(name)
@@ -86,7 +96,9 @@ class TorchProgram(Program):
         self._interface = Interface.from_json(self._executable.metadata) or Interface.plain(
             [info.name for info in entry.inputs], len(entry.outputs)
         )
-        self._first_gradient = len(entry.outputs) - len(self._interface.gradients)
+        self.set_optimizer_inputs(self._interface.optimizer_inputs)
+        output_count = len(entry.outputs) - bool(self._optimizer_inputs)
+        self._first_gradient = output_count - len(self._interface.gradients)
         self._first_new_input = self._first_gradient - len(self._interface.mutated_inputs)
         updates = self._interface.argument_updates
         self._result_count = self._first_new_input - count_tensors(updates)
@@ -145,7 +157,7 @@ class TorchProgram(Program):
 
     def _with_argument_names(self, message: str) -> str:
         """The runtime knows the inputs as arg0, arg1 and so on."""
-        paths = zip(self._entry.inputs, self._interface.arguments.tensors, strict=True)
+        paths = zip(self._entry.inputs, self._interface.arguments.tensors, strict=False)
         names = {info.name: path for info, path in paths}
         return re.sub(r"'(arg\d+)'", lambda found: f"'{names.get(found[1], found[1])}'", message)
 

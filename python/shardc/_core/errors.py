@@ -1,5 +1,7 @@
 """The package's exceptions and warnings."""
 
+import inspect
+import warnings
 from typing import Any
 
 
@@ -22,3 +24,11 @@ class Unsupported(Exception):
 def expect(option: str, value: object, kind: Any, description: str) -> None:
     if not isinstance(value, kind):
         raise Error(f"{option} must be {description}, not a {type(value).__name__}")
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warns at the line that has called into the package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("shardc."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

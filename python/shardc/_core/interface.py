@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -39,6 +39,9 @@ class Interface:
     contiguous_inputs: Sequence[int] = ()
     # Their tensors come after the results, and before the new values of the mutated inputs.
     argument_updates: Sequence[Update] = ()
+    # Of a training step: the optimizer's numbers when it was compiled. They follow the other
+    # inputs, and the gradients' norm is then the last output.
+    optimizer_inputs: Mapping[str, Sequence[float]] = dataclasses.field(default_factory=dict)
 
     def to_json(self) -> str:
         return json.dumps({_VERSION_KEY: _VERSION, **dataclasses.asdict(self)})

@@ -25,11 +25,11 @@ class CostModel:
 
 
 def compiler_flags(
-    target: str,
-    wire_format: str | None,
-    memory_limit: int | None,
-    cost_model: CostModel | None,
-    strict: bool,
+    target: str = "cpu",
+    wire_format: str | None = None,
+    memory_limit: float | None = None,
+    cost_model: CostModel | None = None,
+    strict: bool = False,
 ) -> list[str]:
     """Checks the types. The ranges are the compiler's to check."""
     if target not in ("cpu", "cuda"):

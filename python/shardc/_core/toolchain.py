@@ -6,13 +6,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn, Self
 
-from shardc._core.errors import Error, GatherWarning
+from shardc._core.errors import Error, GatherWarning, warn
 
 # A wheel has the tools inside the package, and a checkout in its build folder.
 _PACKAGED = Path(__file__).resolve().parents[1] / "_native"
@@ -96,7 +95,7 @@ def run_tool(name: str, arguments: Sequence[str], folder: str) -> bytes:
     for each in diagnostics:
         by_class.setdefault(_WARNING_CLASSES.get(each.kind, UserWarning), []).append(each)
     for category, alike in by_class.items():
-        warnings.warn(_join(alike), category, stacklevel=4)
+        warn(_join(alike), category)
     return child.stdout
 
 

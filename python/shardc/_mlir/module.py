@@ -26,6 +26,8 @@ class Port:
     layout: str | None = None
     # Whether the caller passes this result to the next call.
     is_carried: bool = False
+    # That of the optimizer, for a trained parameter.
+    group: int = 0
 
     def __str__(self) -> str:
         attributes = [f"{key} = {quote(name)}" for key, name in self.names.items()]
@@ -37,6 +39,8 @@ class Port:
             attributes.append(f"spmd.layout = #spmd.layout<{self.layout}>")
         if self.requires_grad:
             attributes.append("nn.requires_grad")
+        if self.group:
+            attributes.append(f"nn.group = {self.group}")
         if self.is_carried:
             attributes.append("spmd.carried")
         for key, given in (("placement", self.placement), ("grad_placement", self.grad_placement)):
@@ -69,10 +73,14 @@ class Function:
 
 
 def module_text(
-    functions: Sequence[Function], mesh: Mesh, symbols: Mapping[sympy.Symbol, range], metadata: str
+    functions: Sequence[Function],
+    mesh: Mesh,
+    symbols: Mapping[sympy.Symbol, range],
+    metadata: str,
+    more_attributes: Sequence[str] = (),
 ) -> str:
     axes = comma_separated(f"{name} = {size}" for name, size in mesh.axes.items())
-    attributes = [f"spmd.mesh = #spmd.mesh<{axes}>"]
+    attributes = [f"spmd.mesh = #spmd.mesh<{axes}>", *more_attributes]
     if symbols:
         ranges = comma_separated(f"{name} = [{r[0]}, {r[-1]}]" for name, r in symbols.items())
         attributes.append(f"nn.symbols = {{{ranges}}}")

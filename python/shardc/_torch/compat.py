@@ -340,6 +340,15 @@ def module_has_backward_hooks(module: nn.Module) -> bool:
     return any(module._get_backward_hooks()) or bool(module._get_backward_pre_hooks())
 
 
+def optimizer_has_step_hooks(optimizer: torch.optim.Optimizer) -> bool:
+    return bool(optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks)
+
+
+def note_optimizer_step(optimizer: Any) -> None:
+    """A scheduler warns if it steps first, unless its optimizer has this mark."""
+    optimizer._opt_called = True
+
+
 def hooks_of(node: Any) -> list[object]:
     """An autograd node does not list its hooks, but the handle of one more leads to them."""
     found = []

@@ -23,6 +23,16 @@ class Source:
     name: str
     tensor: Tensor
     grad_placement: Placement | None = None
+    # The optimizer's group, if it is trained.
+    group: int = 0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tensor, Tensor):
+            raise Error(f"{self} has no gradient, since it is a {type(self.tensor).__name__}")
+        if not self.tensor.is_floating_point():
+            raise Error(f"{self} has no gradient, since its dtype is {self.tensor.dtype}")
+        if self.role == "parameter" and self.tensor.is_inference():
+            raise Error(f"{self} has no gradient, since it was made in inference mode")
 
     def __str__(self) -> str:
         return f"{self.role} '{self.name}'"
@@ -37,18 +47,11 @@ def find_sources(
 ) -> list[Source]:
     """In the order of the program's arguments, which is that of its gradients."""
     wanted = {key for entry in grad for key in _resolve("grad", entry, arguments, weights)}
-    candidates = [
-        *(Source(index, "argument", *named) for index, named in enumerate(arguments.items())),
-        *(Source(weight.name, weight.role, weight.name, weight.tensor) for weight in weights),
+    candidates: list[tuple[GradKey, str, str, Any]] = [
+        *((index, "argument", *named) for index, named in enumerate(arguments.items())),
+        *((weight.name, weight.role, weight.name, weight.tensor) for weight in weights),
     ]
-    sources = {source.key: source for source in candidates if source.key in wanted}
-    for source in sources.values():
-        if not isinstance(source.tensor, Tensor):
-            raise Error(f"{source} has no gradient, since it is a {type(source.tensor).__name__}")
-        if not source.tensor.is_floating_point():
-            raise Error(f"{source} has no gradient, since its dtype is {source.tensor.dtype}")
-        if source.role == "parameter" and source.tensor.is_inference():
-            raise Error(f"{source} has no gradient, since it was made in inference mode")
+    sources = {fields[0]: Source(*fields) for fields in candidates if fields[0] in wanted}
 
     placed_by: dict[Source, GradKey] = {}
     for entry, given in grad_placements.items():

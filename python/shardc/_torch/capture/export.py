@@ -91,7 +91,9 @@ def _capture(
     with compat.FakeTensorMode():
         device = invocation.find_device(held.weights)
         inputs = [
-            torch.empty(shape, dtype=x.dtype, device=device if x.is_meta else x.device)
+            torch.empty(
+                shape, dtype=invocation.dtype_to_trace(x), device=device if x.is_meta else x.device
+            )
             for x, shape in zip(invocation.inputs, shapes, strict=True)
         ]
         flat_model = _FlatModel(held.weights, device, run)
@@ -217,8 +219,9 @@ class _FlatModel(nn.Module):
         self.run = run
         for name, weight in self.weights.items():
             x = weight.tensor
+            dtype = run.invocation.dtype_to_trace(x) if weight.role == "parameter" else x.dtype
             stand_in = torch.empty_strided(
-                x.shape, x.stride(), dtype=x.dtype, device=device if x.is_meta else x.device
+                x.shape, x.stride(), dtype=dtype, device=device if x.is_meta else x.device
             )
             if weight.role == "parameter":
                 self.register_parameter(name, nn.Parameter(stand_in, x.requires_grad))

@@ -14,6 +14,14 @@ from shardc._torch.compat import GLOBAL_FORWARD_HOOKS
 from shardc._torch.plans.weights import Weight
 
 
+def find_module(model: Callable[..., Any]) -> nn.Module | None:
+    """The owner of the weights: the model, or the module that it is a method or partial of."""
+    while isinstance(model, functools.partial):
+        model = model.func
+    owner = getattr(model, "__self__", model)
+    return owner if isinstance(owner, nn.Module) else None
+
+
 class Invocation:
     def __init__(
         self, model: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -23,15 +31,12 @@ class Invocation:
         self.named = self.arguments.by_name(args, kwargs)
         self.inputs = [x for _, x in paths_and_values(self.named) if isinstance(x, Tensor)]
         self.grad_sources: Sequence[Source] = ()
+        self.module = find_module(model)
+        self.compute_dtype: torch.dtype | None = None
 
-    @property
-    def module(self) -> nn.Module | None:
-        """The owner of the weights: the model, or the module that it is a method or partial of."""
-        model = self.model
-        while isinstance(model, functools.partial):
-            model = model.func
-        owner = getattr(model, "__self__", model)
-        return owner if isinstance(owner, nn.Module) else None
+    def dtype_to_trace(self, tensor: Tensor) -> torch.dtype:
+        """What the model sees, of an input or a parameter."""
+        return (self.compute_dtype if tensor.is_floating_point() else None) or tensor.dtype
 
     def find_device(self, weights: Sequence[Weight]) -> torch.device:
         """Where tensors on the meta device are traced, since autocast would skip them there."""

@@ -11,7 +11,6 @@ has asked about `a`, and the trace for a = 1 asks about `b`.
 """
 
 import collections
-import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -21,7 +20,7 @@ import torch
 from torch import fx
 from torch.export.graph_signature import InputKind
 
-from shardc._core.errors import Error, Unsupported
+from shardc._core.errors import Error, Unsupported, warn
 from shardc._mlir.sizes import canonical
 from shardc._torch.capture.export import Capture, Invocation, capture
 from shardc._torch.capture.symbols import Symbols
@@ -54,10 +53,9 @@ def admit_small_sizes(
         reason = f"the model computes something else when {sizes}"
         if not is_wrong:
             reason = "the model branches on too many combinations of small sizes to try them all"
-        warnings.warn(
+        warn(
             f"{reason}, so the program takes {symbol} from {size + 1}; give its Dim that min to "
-            "say so",
-            stacklevel=4,
+            "say so"
         )
         search.small[symbol] = range(size + 1, search.small[symbol].stop)
     for symbol, small in search.small.items():

@@ -22,6 +22,7 @@ from shardc._mlir.sizes import Shape
 from shardc._mlir.syntax import Location
 from shardc._mlir.types import TensorType
 from shardc._torch.autograd.gradient_request import GradKey, Source, find_sources
+from shardc._torch.autograd.training_request import Training
 from shardc._torch.capture.dynamic_shapes import find_dynamic_dims, shape_to_trace
 from shardc._torch.capture.export import WEIGHT_PREFIX, Capture, Invocation, capture
 from shardc._torch.capture.small_sizes import admit_small_sizes
@@ -51,6 +52,7 @@ class Plan:
     grad: Sequence[GradKey]
     gradients: Mapping[GradKey, PlacementLike]
     modules: Mapping[str, PlacementLike]
+    training: Training | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,13 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
     expanded = ExpandedPlan(plan.parameters, invocation.module, plan.mesh)
     place_weights(weights, expanded.weights, plan.mesh)
     boundaries = [*find_boundaries(invocation.module, plan.modules), *expanded.boundaries]
-    sources = find_sources(plan.grad, plan.gradients, invocation.named, weights, plan.mesh)
+    if training := plan.training:
+        sources = training.find_sources(weights, plan.mesh)
+        invocation.compute_dtype = training.compute_dtype
+        optimizer_inputs = training.optimizer.read_numbers()
+    else:
+        sources = find_sources(plan.grad, plan.gradients, invocation.named, weights, plan.mesh)
+        optimizer_inputs = {}
     invocation.grad_sources = sources
     dynamic_dims = find_dynamic_dims(invocation, dynamic_shapes)
 
@@ -97,13 +105,15 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
         captured.result.structure,
         entry.mutated_inputs,
         aliases,
-        [source.key for source in sources],
+        [] if training else [source.key for source in sources],
         contiguous_inputs=sorted(captured.contiguous_inputs),
         argument_updates=captured.argument_updates,
+        optimizer_inputs=optimizer_inputs,
     )
     metadata = find_rules(invocation.module, entry.weights).add_to(interface.to_json())
+    attributes = [training.to_attribute()] if training else []
     return ImportedModel(
-        with_program_id(module_text([function], plan.mesh, symbols.ranges, metadata)),
+        with_program_id(module_text([function], plan.mesh, symbols.ranges, metadata, attributes)),
         {weight.name: weight.tensor for weight in entry.weights},
         captured.result.classes,
     )
@@ -176,6 +186,10 @@ class _EntryPoint:
         # A token orders ops with side effects, which are refused by their names.
         held = [spec for spec in specs if spec.kind not in (InputKind.USER_INPUT, InputKind.TOKEN)]
         values |= {spec.arg.name: self._held(spec) for spec in held}
+        if plan.training and plan.training.compute_dtype:
+            for node in self._program.graph.find_nodes(op="placeholder"):
+                if isinstance(value := values.get(node.name), Value):
+                    values[node.name] = arith.cast(value, node.meta["val"].dtype)
         outputs = convert_graph(self._program.graph, values, self._builder, self._symbols)
         results = self._results(outputs, input_names, plan)
         if (key := self._builder.random_key) is not None:
@@ -186,7 +200,9 @@ class _EntryPoint:
 
     def _add_port(self, port: Port, role: str, name: str) -> None:
         if source := self._sources.get((role, name)):
-            port = replace(port, requires_grad=True, grad_placement=source.grad_placement)
+            port = replace(
+                port, requires_grad=True, grad_placement=source.grad_placement, group=source.group
+            )
         self._arguments.append((port, Location(name, self._source)))
 
     def _argument(self, what: str, shape: Shape, dtype: torch.dtype) -> Value:
@@ -220,7 +236,9 @@ class _EntryPoint:
             elif spec.kind == OutputKind.USER_INPUT_MUTATION:
                 index = input_names.index(target)
                 self.mutated_inputs.append(index)
-                new_inputs.append(Port(value, self._inputs[index].placement, is_carried=True))
+                old = self._inputs[index]
+                new = arith.cast(value, old.value.dtype)
+                new_inputs.append(Port(new, old.placement, is_carried=True))
             else:
                 new_buffers[self._weights_by_name[target][0].name] = value
         for name in reversed(self._assigned_buffers):
