@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from cpu import data, limits, ours, with_torch
+from cpu import data, limits, ours, training, with_torch
 from cpu.turns import CORES, Contender, Measurement, Trial
 
-PEERS = ("eager", "torch.compile", "DTensor", "JAX", "JAX, one device")
+PEERS = ("eager", "torch.compile", "DTensor", "FSDP2", "JAX", "JAX, one device")
 OURS = "shardc"
 
 Results = Mapping[str, Measurement]
@@ -77,13 +77,26 @@ def _decode(batch: int) -> Row:
     return Row(f"GPT-2 decode, batch {batch}", contenders, describe)
 
 
-def _gradients() -> Row:
-    def describe(results: Results) -> Iterator[str]:
-        peaks = (f"{name} {x.peak_bytes / 2**20:.0f}" for name, x in results.items())
-        yield f"peak resident memory in MiB: {', '.join(peaks)}"
+def _describe_memory(results: Results) -> Iterator[str]:
+    peaks = (f"{name} {x.peak_bytes / 2**20:.0f}" for name, x in results.items())
+    yield f"peak resident memory in MiB: {'; '.join(peaks)}"
 
+
+def _gradients() -> Row:
     title = f"GPT-2 loss and gradients, {data.GRADIENT_BATCH} x {data.LENGTH} tokens"
-    return Row(title, [Contender(OURS, ours.gradients), *_peers("gradients")], describe)
+    return Row(title, [Contender(OURS, ours.gradients), *_peers("gradients")], _describe_memory)
+
+
+def _training() -> Row:
+    contenders = [
+        Contender(OURS, partial(training.with_shardc, "tensor parallel")),
+        Contender("shardc, fully sharded", partial(training.with_shardc, "fully sharded")),
+        Contender("eager", partial(training.with_one_process, is_compiled=False)),
+        Contender("torch.compile", partial(training.with_one_process, is_compiled=True)),
+        Contender("FSDP2", training.with_fsdp2, CORES),
+    ]
+    title = f"Llama training step, {training.BATCH} x {training.LENGTH} tokens"
+    return Row(title, contenders, _describe_memory)
 
 
 def _on_scores(title: str, set_up: Callable[[int], Trial], peers: list[Contender]) -> Row:
@@ -151,6 +164,7 @@ ROWS = {
     "decode": _decode(1),
     "decode8": _decode(8),
     "gradients": _gradients(),
+    "training": _training(),
     "cross_entropy": _on_scores(
         "Cross-entropy and its gradient", ours.cross_entropy, _peers("cross_entropy")
     ),

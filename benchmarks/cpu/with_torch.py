@@ -97,7 +97,7 @@ def gradients(mode: Mode) -> Trial:
 
 
 def cross_entropy(mode: Mode) -> Trial:
-    scores, labels, mesh = data.scores(), data.labels(), _start(mode)
+    scores, labels, mesh = data.scores(), data.labels(), set_up_process(mode)
     scores = (distribute_tensor(scores, mesh, [Shard(1)]) if mesh else scores).requires_grad_()
     loss = _speed_up(F.cross_entropy, mode)
 
@@ -109,7 +109,7 @@ def cross_entropy(mode: Mode) -> Trial:
 
 
 def row_op(mode: Mode, name: str) -> Trial:
-    _start(mode)
+    set_up_process(mode)
     x = data.scores()
     function = _speed_up(
         lambda x: x.softmax(1) if name == "softmax" else F.layer_norm(x, [data.CLASSES]), mode
@@ -117,7 +117,7 @@ def row_op(mode: Mode, name: str) -> Trial:
     return Trial(lambda: function(x), lambda result: result[-1, -100:])
 
 
-def _start(mode: Mode) -> DeviceMesh | None:
+def set_up_process(mode: Mode) -> DeviceMesh | None:
     torch.set_num_threads(1 if mode == "DTensor" else CORES)
     if mode != "DTensor":
         return None
@@ -128,7 +128,7 @@ def _start(mode: Mode) -> DeviceMesh | None:
 
 
 def _load(mode: Mode) -> Gpt2:
-    mesh = _start(mode)
+    mesh = set_up_process(mode)
     with torch.device("meta"):
         model = Gpt2()
     weights = {

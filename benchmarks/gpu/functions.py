@@ -1,16 +1,15 @@
-"""The rows in which shardc and PyTorch are given the same function or module."""
+"""The rows in which shardc and PyTorch are given the same function."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 import shardc
-from gpu.workload import DTYPE, Optimizer, Results, Workload, draw_weight, give_weights
+from gpu.workload import DTYPE, Optimizer, Results, Workload
 
 
 class Input(NamedTuple):
@@ -26,8 +25,6 @@ class Input(NamedTuple):
 
 
 class Function(Workload):
-    """A module is on the meta device, and is differentiated by all its parameters."""
-
     def __init__(
         self,
         model: Callable[..., Tensor],
@@ -47,51 +44,35 @@ class Function(Workload):
             torch.empty(x.shape, dtype=DTYPE if x.bound is None else torch.int64)
             for x in self._inputs
         ]
-        grad: list[int | str] = [*self._grad, *_list_parameters(self._model)]
-        mesh = shardc.Mesh(x=1)
-        self._program = shardc.compile(self._model, examples, mesh, grad=grad, target="cuda")
+        self._program = shardc.compile(
+            self._model, examples, shardc.Mesh(x=1), grad=self._grad, target="cuda"
+        )
 
     def make_data(self, device: torch.device) -> None:
         self._args = [x.draw(device) for x in self._inputs]
-        self._weights = {
-            name: draw_weight(x.shape, device, is_bias=name.endswith("bias"))
-            for name, x in _list_parameters(self._model).items()
-        }
-        if isinstance(self._model, nn.Module):
-            self._model.load_state_dict(self._weights, assign=True)
 
     def compute_reference(self) -> Results:
-        model = self._model
-        model = copy.deepcopy(model).float() if isinstance(model, nn.Module) else model
         args = [x.float() if x.is_floating_point() else x for x in self._args]
-        return self._run(model, _list_parameters(model), args)
+        return self._run(self._model, args)
 
     def with_torch(self, optimize: Optimizer) -> Callable[[], Results]:
-        function, parameters = optimize(self._model), _list_parameters(self._model)
-        return lambda: self._run(function, parameters, self._args)
+        function = optimize(self._model)
+        return lambda: self._run(function, self._args)
 
     def with_shardc(self) -> tuple[Callable[[], object], Results]:
-        give_weights(self._program, self._weights)
         returned = self._program(*self._args)
         result, gradients = returned if isinstance(returned, tuple) else (returned, {})
         return lambda: self._program(*self._args), _name(result, gradients)
 
-    def _run(
-        self, function: Callable[..., Tensor], parameters: dict[str, Any], args: Sequence[Tensor]
-    ) -> Results:
+    def _run(self, function: Callable[..., Tensor], args: Sequence[Tensor]) -> Results:
         args = [x.detach().requires_grad_() if i in self._grad else x for i, x in enumerate(args)]
-        leaves = {**{str(i): args[i] for i in self._grad}, **parameters}
         result = function(*args)
-        gradients = torch.autograd.grad(result, [*leaves.values()]) if leaves else ()
+        gradients = torch.autograd.grad(result, [args[i] for i in self._grad]) if self._grad else ()
         # An autograd graph that lived on would tie the next call to this one's stream.
-        return _name(result.detach(), dict(zip(leaves, gradients, strict=True)))
+        return _name(result.detach(), dict(zip(self._grad, gradients, strict=True)))
 
 
-def _list_parameters(model: object) -> dict[str, nn.Parameter]:
-    return dict(model.named_parameters()) if isinstance(model, nn.Module) else {}
-
-
-def _name(result: Tensor, gradients: dict[Any, Tensor]) -> Results:
+def _name(result: Tensor, gradients: dict[int, Tensor]) -> Results:
     return {"result": result, **{f"gradient {key}": x for key, x in gradients.items()}}
 
 

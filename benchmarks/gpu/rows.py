@@ -36,7 +36,7 @@ def list_rows(is_small: bool) -> dict[str, Callable[[], Workload]]:
         "decode-8b-1": partial(Decode, eight, 1, context),
         "decode-1b-1": partial(Decode, one, 1, context),
         "prefill-8b": partial(Prefill, eight, 2 * context),
-        "train-gpt2": partial(gpt2.training_step, *training),
+        "train-gpt2": partial(gpt2.TrainingStep, *training),
         "attention-2048": attention(4, 2048),
         "attention-backward-2048": attention(4, 2048, backward=True),
         "decode-8b-8": partial(Decode, eight, 8, context),

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from shardc._api.torch_program import TorchProgram
 from shardc._core.errors import Error, warn
+from shardc._torch.autograd.optimizers import OptimizerReader
 from shardc._torch.capture.export import TRACING_LOCK
-from shardc._torch.optimizers import OptimizerReader
 
 
 class Trainer:

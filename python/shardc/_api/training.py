@@ -11,10 +11,10 @@ from shardc._api.compile import ModelOptions, compile_model
 from shardc._api.trainer import Trainer
 from shardc._core.errors import Error, expect
 from shardc._core.placement import Mesh, PlacementLike
+from shardc._torch.autograd.optimizers import OptimizerReader
 from shardc._torch.autograd.training_request import Training
 from shardc._torch.capture.export import TRACING_LOCK
 from shardc._torch.capture.invocation import find_module
-from shardc._torch.optimizers import OptimizerReader
 from shardc._torch.plans.weights import find_weights
 
 

@@ -63,7 +63,7 @@ def test_the_limits_follow_from_the_published_sizes():
     weights, cache = 2 * (8_030_261_248 - 128_256 * 4096), 1024 * 128 * 1024
     assert rows["decode-8b-8"]().bytes == pytest.approx(weights + 8 * cache, rel=1e-4)
     assert rows["decode-1b-1"]().bytes == pytest.approx(2 * 1_235_814_400 + cache / 4, rel=1e-4)
-    assert rows["train-gpt2"]().bytes == 4 * 124_439_808
+    assert rows["train-gpt2"]().bytes == 24 * 124_439_808
 
 
 def test_the_table_compares_with_the_best_mode():

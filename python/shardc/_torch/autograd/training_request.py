@@ -16,7 +16,7 @@ from shardc._core.placement import (
 )
 from shardc._mlir.syntax import comma_separated, number_literal, quote
 from shardc._torch.autograd.gradient_request import Source
-from shardc._torch.optimizers import OptimizerReader
+from shardc._torch.autograd.optimizers import OptimizerReader
 from shardc._torch.plans.weights import Weight, match_weights
 
 
