@@ -82,3 +82,17 @@ func.func @a_later_trip_can_fail(%s: !i {nn.state = "t"}, %i: !i) -> (!i {nn.upd
   }
   return %0 : !i
 }
+
+// CHECK-LABEL: @a_training_step_has_a_condition_already
+// CHECK: exec.status
+// CHECK: %[[FINITE:.*]] = arith.cmpf olt
+// CHECK-NEXT: %[[BOTH:.*]] = arith.andi %[[FINITE]], %
+// CHECK-NEXT: %[[NEW:.*]] = arith.select %[[BOTH]], %arg1, %arg0
+// CHECK-NEXT: return %[[NEW]]
+func.func @a_training_step_has_a_condition_already(%w: tensor<f32> {nn.parameter = "w"}, %x: tensor<f32>, %i: !i)
+    -> (tensor<f32> {nn.updates = "w"}, !i) {
+  %0 = arith.cmpf olt, %x, %w {nn.commits} : tensor<f32>
+  %1 = arith.select %0, %x, %w : tensor<i1>, tensor<f32>
+  %2 = nn.check_index %i below <8> "bad" : !i
+  return %1, %2 : tensor<f32>, !i
+}
