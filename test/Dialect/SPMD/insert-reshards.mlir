@@ -35,6 +35,17 @@ func.func @reduction_points_at_the_op_that_made_it_partial(%a: !v {spmd.placemen
   return %2 : tensor<f32>
 }
 
+// CHECK-LABEL: @a_contraction_widens_its_operand_after_the_gather
+// CHECK-NEXT: %[[WHOLE:.*]] = spmd.reshard %arg1 {{.*}} : tensor<8xbf16>
+// CHECK-NEXT: %[[WIDE:.*]] = arith.extf %[[WHOLE]]
+// CHECK-NEXT: nn.contract "mk,k->m" %arg0, %[[WIDE]]
+func.func @a_contraction_widens_its_operand_after_the_gather(%a: tensor<4096x8xf32> {spmd.placement = #s0},
+    %b: tensor<8xbf16> {nn.parameter = "b", spmd.placement = #s0}) -> (tensor<4096xf32> {spmd.placement = #s0}) {
+  %0 = arith.extf %b : tensor<8xbf16> to !v
+  %1 = nn.contract "mk,k->m" %a, %0 : tensor<4096x8xf32>, !v -> tensor<4096xf32>
+  return %1 : tensor<4096xf32>
+}
+
 // CHECK-LABEL: @constraint_becomes_a_reshard
 // CHECK-NEXT: %[[WHOLE:.*]] = spmd.reshard %arg0 <([8<x:2>]) -> ([8])>
 // CHECK-NEXT: return %[[WHOLE]]

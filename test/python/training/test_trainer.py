@@ -20,17 +20,20 @@ from shardc import Mesh, Replicate, Shard
 COLUMNS = {"up.weight": Shard(0), "down.weight": Shard(1)}
 PLANS = {
     "one": (Mesh(x=1), {}),
-    "data": (Mesh(dp=2), dict(in_placements=[Shard(0)] * 2)),
-    "tensor": (Mesh(tp=3), dict(param_placements=COLUMNS)),
-    "zero": (Mesh(dp=3), dict(in_placements=[Shard(0)] * 2, optimizer_placements={"*": Shard(0)})),
-    "fsdp": (Mesh(dp=4), dict(in_placements=[Shard(0)] * 2, param_placements={"*": Shard(0)})),
+    "data": (Mesh(dp=2), {"in_placements": [Shard(0)] * 2}),
+    "tensor": (Mesh(tp=3), {"param_placements": COLUMNS}),
+    "zero": (
+        Mesh(dp=3),
+        {"in_placements": [Shard(0)] * 2, "optimizer_placements": {"*": Shard(0)}},
+    ),
+    "fsdp": (Mesh(dp=4), {"in_placements": [Shard(0)] * 2, "param_placements": {"*": Shard(0)}}),
     "zero_tensor": (
         Mesh(dp=2, tp=2),
-        dict(
-            in_placements=[[Shard(0), Replicate()]] * 2,
-            param_placements={name: [Replicate(), x] for name, x in COLUMNS.items()},
-            optimizer_placements={"up.*": [Shard(-1), None]},
-        ),
+        {
+            "in_placements": [[Shard(0), Replicate()]] * 2,
+            "param_placements": {name: [Replicate(), x] for name, x in COLUMNS.items()},
+            "optimizer_placements": {"up.*": [Shard(-1), None]},
+        },
     ),
 }
 
@@ -94,15 +97,16 @@ def plain(kind, **options):
 
 def draw_options(kind, generator):
     choose = generator.choice
-    options = dict(
-        lr=choose([0.01, 0.05]), weight_decay=choose([0, 0.3]), maximize=choose([0, 0, 1])
-    )
-    options["maximize"] = bool(options["maximize"])
+    options = {
+        "lr": choose([0.01, 0.05]),
+        "weight_decay": choose([0, 0.3]),
+        "maximize": choose([False, False, True]),
+    }
     if kind is SGD:
         return options | choose(
-            [{}, dict(momentum=0.9, nesterov=True), dict(momentum=0.5, dampening=0.3)]
+            [{}, {"momentum": 0.9, "nesterov": True}, {"momentum": 0.5, "dampening": 0.3}]
         )
-    options |= dict(betas=choose([(0.9, 0.999), (0.0, 0.5)]), eps=choose([1e-6, 1e-2]))
+    options |= {"betas": choose([(0.9, 0.999), (0.0, 0.5)]), "eps": choose([1e-6, 1e-2])}
     options["amsgrad"] = choose([False, True])
     return options | ({"decoupled_weight_decay": choose([False, True])} if kind is Adam else {})
 
@@ -171,7 +175,7 @@ def test_float64():
 
 def test_dynamic_sizes():
     rows = {0: torch.export.Dim("rows", min=2, max=16)}
-    options = dict(draw=lambda step: draw(step, 5 + step), dynamic_shapes=(rows, rows))
+    options = {"draw": lambda step: draw(step, 5 + step), "dynamic_shapes": (rows, rows)}
     follow(Classifier(), plain(AdamW, lr=0.02), "fsdp", **options)
 
 
@@ -214,7 +218,7 @@ def test_a_bad_step_changes_nothing(plan):
     ) as seen:
         trainer.step(x.index_fill(0, torch.tensor(6), math.inf), labels)
     assert (trainer.skipped_steps, seen[0].filename) == (1, __file__)
-    with pytest.raises(shardc.Error, match="out of range|out of bounds"):
+    with pytest.raises(shardc.Error, match=r"out of range|out of bounds"):
         trainer.step(x, labels.index_fill(0, torch.tensor(6), 5))
     torch.testing.assert_close(read(trainer), before, rtol=0, atol=0)
 
@@ -255,7 +259,7 @@ def test_the_update_copies_nothing(plan, copies, target):
         return F.cross_entropy(x @ self.a @ self.b @ self.c, labels)
 
     with torch.device("meta"):
-        shapes = dict(a=(6, 600), b=(600, 600), c=(600, 5))
+        shapes = {"a": (6, 600), "b": (600, 600), "c": (600, 5)}
         model = Model(loss, **{name: nn.Parameter(torch.empty(x)) for name, x in shapes.items()})
     optimizer = AdamW(model.parameters(), amsgrad=True)
     program = start(model, optimizer, plan, max_grad_norm=1, target=target).program
@@ -265,7 +269,7 @@ def test_the_update_copies_nothing(plan, copies, target):
 
 def test_weights_are_gathered_as_bf16_and_gradients_reduced_as_f32():
     model = wide_layer()
-    options = dict(compute_dtype=torch.bfloat16, max_grad_norm=1)
+    options = {"compute_dtype": torch.bfloat16, "max_grad_norm": 1}
     program = start(model, AdamW(model.parameters()), "fsdp", **options).program
     sent = [(x.kind, x.input_bytes) for x in program.collectives]
     assert [x for x in sent if x[1] > 4] == [
@@ -284,14 +288,19 @@ def test_a_mixed_precision_gradient_is_never_rounded(plan):
 
 
 def test_llama_in_mixed_precision_follows_its_bf16_copy():
-    sizes = dict(hidden_size=32, intermediate_size=48, num_hidden_layers=1, num_attention_heads=2)
+    sizes = {
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
     config = transformers.LlamaConfig(vocab_size=50, tie_word_embeddings=True, **sizes)
     model, tokens = transformers.LlamaForCausalLM(config), torch.randint(50, (3, 9))
     trainer = shardc.compile_training(
         model,
         (tokens,),
         Mesh(dp=2),
-        kwargs=dict(labels=tokens, use_cache=False),
+        kwargs={"labels": tokens, "use_cache": False},
         optimizer=SGD(model.parameters(), lr=1),
         compute_dtype=torch.bfloat16,
         in_placements=[Shard(0), Shard(0)],
@@ -353,11 +362,11 @@ def unevenly_stepped(model):
         (lambda _: SGD(Classifier().parameters()), {}, "not a parameter of the model"),
         (lambda x: SGD(x.requires_grad_(False).parameters()), {}, "nothing to train"),
         (unevenly_stepped, {}, "different numbers of steps for parameter 'up.weight' and"),
-        (plain(SGD), dict(compute_dtype=torch.float16), "without loss scaling"),
-        (plain(SGD), dict(compute_dtype="bf16"), "compute_dtype must be"),
-        (plain(SGD), dict(max_grad_norm=0), "max_grad_norm must be a number above 0"),
-        (plain(SGD), dict(optimizer_placements={"*": shardc.Partial()}), "cannot be Partial"),
-        (plain(SGD), dict(optimizer_placements={"*": Shard(1)}), "state for parameter 'up.bias'"),
+        (plain(SGD), {"compute_dtype": torch.float16}, "without loss scaling"),
+        (plain(SGD), {"compute_dtype": "bf16"}, "compute_dtype must be"),
+        (plain(SGD), {"max_grad_norm": 0}, "max_grad_norm must be a number above 0"),
+        (plain(SGD), {"optimizer_placements": {"*": shardc.Partial()}}, "cannot be Partial"),
+        (plain(SGD), {"optimizer_placements": {"*": Shard(1)}}, "state for parameter 'up.bias'"),
     ],
 )
 def test_refusals(make_optimizer, options, message):
