@@ -362,7 +362,7 @@ func.func private @numbered(tensor<f32> {nn.name = 3})
 // -----
 
 // expected-error @+1 {{which is no weight among its arguments}}
-func.func private @updates_parameter(tensor<f32> {nn.parameter = "w"}) -> (tensor<f32> {nn.updates = "w"})
+func.func private @updates_input(tensor<f32> {nn.name = "w"}) -> (tensor<f32> {nn.updates = "w"})
 
 // -----
 

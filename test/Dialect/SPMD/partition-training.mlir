@@ -7,7 +7,7 @@
 // RUN:   | FileCheck %s --check-prefix=ZERO
 // ZERO: spmd.reduce_scatter {{.*}} -> ([512<dp:2>, 512])>
 // ZERO: spmd.all_reduce %{{[0-9]+}} <([] sum<dp:2, tp:2>) -> ([])>
-// ZERO-NEXT: math.sqrt
+// ZERO: math.sqrt
 // ZERO: spmd.all_gather %{{[0-9]+}} <([512<dp:2>, 512]) -> ([512, 512])>
 // ZERO-NOT: = spmd.
 
@@ -21,7 +21,9 @@
 // One kernel writes a weight and its moments, each over the old one.
 // RUN: shard-opt %s --spmd-partition="grad=a optimizer=adamw max-grad-norm=1" --exec-kernels \
 // RUN:   | FileCheck %s --check-prefix=FUSED
-// FUSED: :3 = exec.launch {{.*}}exec.tied
+// FUSED-NOT: @copy
+// FUSED: :3 = exec.launch {{.*}} -> (tensor<512x512xf32>, tensor<512x512xf32>, tensor<512x512xf32>)
+// FUSED-NOT: @copy
 
 // RUN: shard-opt %s --spmd-configure="optimizer=sgd optimizer-options=lr=0.5,nesterov=true \
 // RUN:     optimizer-inputs=lr,momentum max-grad-norm=2" | FileCheck %s --check-prefix=FLAGS

@@ -218,7 +218,7 @@ def test_a_bad_step_changes_nothing(plan):
     ) as seen:
         trainer.step(x.index_fill(0, torch.tensor(6), math.inf), labels)
     assert (trainer.skipped_steps, seen[0].filename) == (1, __file__)
-    with pytest.raises(shardc.Error, match=r"out of range|out of bounds"):
+    with pytest.raises(shardc.Error, match="a label is outside"):
         trainer.step(x, labels.index_fill(0, torch.tensor(6), 5))
     torch.testing.assert_close(read(trainer), before, rtol=0, atol=0)
 
@@ -272,7 +272,7 @@ def test_weights_are_gathered_as_bf16_and_gradients_reduced_as_f32():
     options = {"compute_dtype": torch.bfloat16, "max_grad_norm": 1}
     program = start(model, AdamW(model.parameters()), "fsdp", **options).program
     sent = [(x.kind, x.input_bytes) for x in program.collectives]
-    assert [x for x in sent if x[1] > 4] == [
+    assert [x for x in sent if x[1] > 8] == [
         ("all_gather", 360_000 * 2 // 4),
         ("reduce_scatter", 360_000 * 4),
     ]

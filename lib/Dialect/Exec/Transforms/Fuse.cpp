@@ -13,6 +13,7 @@
 
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
 #include "shardc/Dialect/Exec/Transforms/Passes.h"
+#include "shardc/Dialect/NN/IR/Optimizer.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/IRMapping.h"
@@ -119,6 +120,11 @@ unsigned Fuser::run() {
       addStage(&op);
     else if (!isFusible(&op) && !isa<arith::ConstantOp>(op))
       addStep(&op);
+    // The norm is a reduction of one row, which any stage could join. An
+    // optimizer's update would then be neither parallel nor in place.
+    if (op.hasAttr(nn::kCommitsAttrName))
+      for (Group &group : groups)
+        group.acceptsStages = false;
   }
 
   SmallVector<std::pair<Group *, exec::FusionOp>> fusions;

@@ -194,14 +194,14 @@ void StepBuilder::buildScalars(Value norm) {
   auto constant = [&](double value) {
     return builder.fill(norm.getType(), value);
   };
-  isFinite = builder.less(norm, constant(INFINITY));
-  isFinite.getDefiningOp()->setAttr(nn::kCommitsAttrName,
-                                    builder.getUnitAttr());
   if (FloatAttr limit = optimizer.getMaxGradNorm()) {
     Value divisor = builder.add(norm, constant(kClippingEpsilon));
     Value ratio = builder.div(constant(limit.getValueAsDouble()), divisor);
     clipFactor = arith::MinimumFOp::create(builder, ratio, constant(1));
   }
+  isFinite = builder.less(norm, constant(INFINITY));
+  isFinite.getDefiningOp()->setAttr(nn::kCommitsAttrName,
+                                    builder.getUnitAttr());
 }
 
 //===----------------------------------------------------------------------===//
