@@ -1,4 +1,4 @@
-# Completes the standalone FOLDER with the C header, LIBDEVICE if there is one,
+# Completes the standalone FOLDER with the C headers, LIBDEVICE if there is one,
 # and the shared libraries that its binaries load.
 
 cmake_minimum_required(VERSION 3.25)

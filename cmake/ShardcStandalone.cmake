@@ -3,6 +3,7 @@
 # ordinary build's objects again, and is no part of `all`.
 
 find_package(Threads REQUIRED)
+find_package(nlohmann_json 3 REQUIRED)
 set(standalone ${PROJECT_BINARY_DIR}/standalone)
 
 add_custom_target(standalone
@@ -44,7 +45,7 @@ function(shardc_relink target)
   shardc_add_to_standalone(${copy} ${ARGN})
 endfunction()
 
-foreach(target shardrt shard-run)
+foreach(target shardrt shardgen shard-run)
   get_target_property(links ${target} LINK_LIBRARIES)
   shardc_relink(${target} ${links})
 endforeach()

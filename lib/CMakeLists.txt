@@ -1,6 +1,7 @@
 add_subdirectory(Format)
 add_subdirectory(Runtime)
 add_subdirectory(Explain)
+add_subdirectory(Generation)
 if(NOT SHARDC_BUILD_COMPILER)
   return()
 endif()

@@ -5,6 +5,7 @@ if(SHARDC_CUDA)
   add_subdirectory(StandIns)
 endif()
 add_subdirectory(Runtime)
+add_subdirectory(Generation)
 add_subdirectory(Fuzz)
 
 if(SHARDC_BUILD_COMPILER)

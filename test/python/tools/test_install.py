@@ -43,6 +43,21 @@ def test_another_project_links_only_the_runtime(tmp_path):
 
 
 @pytest.mark.cpu_only
+def test_pkg_config_finds_the_scheduler(tmp_path):
+    install(tmp_path / "staged", "--component", "runtime")
+    prefix = (tmp_path / "staged").rename(tmp_path / "moved")
+    [found] = prefix.rglob("shardgen.pc")
+    flags = run("pkg-config", "--cflags", "--libs", found, f"--with-path={found.parent}").split()
+    source = """
+    #include <shardrt/shardgen.h>
+    int main(void) { return shardrt_error_get_code(shardgen_check(0)) != 1; }
+    """
+    rpath = f"-Wl,-rpath,{found.parents[1]}"
+    run("cc", "-std=c99", "-xc", "-", *flags, rpath, input=source, cwd=tmp_path)
+    run(tmp_path / "a.out")
+
+
+@pytest.mark.cpu_only
 def test_the_package_as_a_wheel_lays_it_out(tmp_path):
     shutil.copytree(ROOT / "python/shardc", tmp_path / "shardc")
     install(tmp_path / "shardc/_native")

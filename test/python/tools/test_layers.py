@@ -58,6 +58,12 @@ def test_the_compiler_knows_nothing_of_the_runtime():
             assert not [x for x in list_includes(path) if "lib/Runtime" in x.as_posix()], path
 
 
+def test_the_scheduler_uses_only_the_c_api():
+    allowed = (ROOT / "lib/Generation", ROOT / "include/shardrt")
+    used = [x for path in list_sources("lib/Generation/*.*") for x in list_includes(path)]
+    assert {path.parent for path in used} == set(allowed)
+
+
 def test_the_manual_names_only_paths_that_exist():
     for page in ROOT.glob("docs/*.md"):
         for name in re.findall(r"`((?:lib|python|test|include)/[\w/.]+)`", page.read_text()):
