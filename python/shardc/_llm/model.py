@@ -1,6 +1,7 @@
 """A compiled language model, ready to generate."""
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -17,8 +18,8 @@ from shardc._core.errors import Error
 from shardc._llm.checkpoints import find_checkpoint, read_generation_config
 from shardc._llm.generation import read_eos_token_ids
 from shardc._llm.metadata import Metadata
+from shardc._llm.scheduler import UNLIMITED, Scheduler, to_integer
 from shardc._runtime.executable import Executable
-from shardc._runtime.instance import StartedCall
 from shardc._runtime.launch import Launch
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _SMALLEST_BUCKET = 256
 
 
 class LanguageModel:
-    """A model on the ranks of a mesh, with a cache that has a row for each sequence.
+    """A model on the ranks of a mesh, with a KV cache that all its sequences share.
 
     `shardc.compile_language_model` and `shardc.load_language_model` make one.
     """
@@ -49,6 +50,10 @@ class LanguageModel:
         if checkpoint is not None and os.path.lexists(checkpoint):
             self._unread = Path(checkpoint).absolute()
         self._lock = threading.RLock()
+        self._scheduler: Scheduler | None = None
+        self._is_serving = False
+        # Without those of `_scheduler`.
+        self._computed_tokens = 0
         # Loading takes all processes, and only one of them may be about to read `program`.
         if self._unread is not None and program._instance.is_job:
             self.load_weights(self._unread)
@@ -57,9 +62,14 @@ class LanguageModel:
     def program(self) -> Program:
         """The entry point `decode`, with the weights loaded. `entry("prefill")` gives the other."""
         with self._lock:
-            if self._unread is not None:
-                self.load_weights(self._unread)
+            self._load_unread()
             return self._decode
+
+    @property
+    def computed_tokens(self) -> int:
+        """How many tokens have gone through the model. Those of a reused prefix do not again."""
+        scheduler = self._scheduler
+        return self._computed_tokens + (scheduler.statistics().computed_tokens if scheduler else 0)
 
     def load_weights(self, checkpoint: str | os.PathLike[str]) -> None:
         """Reads a checkpoint: a name on the Hub, a folder, an index or a safetensors file."""
@@ -108,7 +118,9 @@ class LanguageModel:
                     _for_each("temperature", temperature, len(prompts), torch.float32),
                     _for_each("seed", seed, len(prompts), torch.int64),
                 )
-            return self._prefill(*inputs)
+            result = self._prefill(*inputs)
+            self._computed_tokens += sum(map(len, prompts))
+            return result
 
     def decode(
         self,
@@ -125,7 +137,9 @@ class LanguageModel:
         with self._lock:
             with self._preparing():
                 inputs = self._decode_inputs(tokens, positions, temperature, seed)
-            return self._decode(*inputs)
+            result = self._decode(*inputs)
+            self._computed_tokens += len(inputs[0])
+            return result
 
     def generate(
         self,
@@ -133,67 +147,130 @@ class LanguageModel:
         max_new_tokens: int,
         *,
         temperature: float = 0.0,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
         seed: int = 0,
         stop_tokens: Collection[int] | None = None,
-    ) -> list[list[int]]:
+        logprobs: bool = False,
+    ) -> Any:
         """Returns the tokens that follow each prompt, up to and with the first of `stop_tokens`.
 
-        Those are `eos_token_ids` by default. There may be more prompts than rows: a row that ends
-        takes the next. Prompt `i` samples with `seed + i`. All rows of the cache may be replaced.
+        Those are `eos_token_ids` by default, and `repetition_penalty` is the generation config's.
+        Prompt `i` samples with `seed + i`. With `logprobs=True` the result is `(tokens, logprobs)`,
+        with the model's log-probability of each token.
+
+        There may be any number of prompts. They reuse the prefixes that earlier ones have left in
+        the cache, and may replace all its rows.
         """
-        with self._lock, self._preparing():
-            checked = self._check_prompts(prompts)
-            room = self.max_length + 1 - max(map(len, checked))
-            if type(max_new_tokens) is not int or not 1 <= max_new_tokens <= room:
-                raise Error(
-                    f"with these prompts and max_length={self.max_length}, max_new_tokens must be "
-                    f"an integer from 1 to {room}, not {max_new_tokens!r}"
+        with self._lock, self._closing_scheduler_on_error():
+            with self._preparing():
+                checked = self._check_prompts(prompts)
+                self._check_max_new_tokens(max_new_tokens, max(map(len, checked)))
+                # Loading may change `eos_token_ids`.
+                self._load_unread()
+                scheduler = self._get_batch_scheduler()
+                submit = functools.partial(
+                    scheduler.submit,
+                    max_new_tokens=max_new_tokens,
+                    stop_tokens=self.eos_token_ids if stop_tokens is None else stop_tokens,
+                    temperature=temperature,
+                    top_k=0 if top_k is None else top_k,
+                    top_p=1.0 if top_p is None else top_p,
+                    min_p=0.0 if min_p is None else min_p,
+                    repetition_penalty=repetition_penalty,
+                    logprobs=0 if logprobs else None,
                 )
-        stops = self.eos_token_ids if stop_tokens is None else stop_tokens
-        outputs: list[list[int]] = [[] for _ in checked]
-        waiting = iter(range(len(checked)))
-        # The prompt that each busy row continues.
-        busy: dict[int, int] = {}
+                first, requests = to_integer("seed", seed), []
+                for index, prompt in enumerate(checked):
+                    try:
+                        requests.append(submit(prompt.tolist(), seed=first + index))
+                    except Error as error:
+                        raise Error(f"cannot generate for prompt {index}: {error}") from None
+            # Returning to Python after each step lets Ctrl-C through.
+            while scheduler.step():
+                pass
+            by_request = {update.request: update for update in scheduler.poll()}
+            updates = [by_request[request] for request in requests]
+            for index, update in enumerate(updates):
+                if update.error is not None:
+                    raise Error(f"cannot generate for prompt {index}: {update.error}")
+        tokens = [update.tokens for update in updates]
+        return (tokens, [update.logprobs for update in updates]) if logprobs else tokens
 
-        def record(rows: Sequence[int], result: Any) -> None:
-            tokens = result[0] if isinstance(result, tuple) else result
-            for row, token in zip(rows, tokens.tolist(), strict=True):
-                if row in busy:
-                    outputs[busy[row]].append(token)
-                    if token in stops or len(outputs[busy[row]]) == max_new_tokens:
-                        del busy[row]
+    def _check_max_new_tokens(self, count: object, longest_prompt: int) -> None:
+        room = self.max_length + 1 - longest_prompt
+        if type(count) is not int or not 1 <= count <= room:
+            raise Error(
+                f"with these prompts and max_length={self.max_length}, max_new_tokens must be "
+                f"an integer from 1 to {room}, not {count!r}"
+            )
 
+    def _get_batch_scheduler(self) -> Scheduler:
+        """It lasts from one `generate` to the next, and with it the cached prefixes."""
+        instance = self._decode._instance
+        with self._decode._turn():
+            instance._check_is_not_half_updated()
+        self._check_is_not_serving()
+        if self._scheduler and self._scheduler.call_flags == instance.get_call_flags():
+            return self._scheduler
+        # Nobody waits for single tokens, so prompts go in large pieces. Without measured times,
+        # the processes of a job all make the same steps.
+        return self._open_scheduler(
+            is_replicated=True, max_waiting=UNLIMITED, piece_tokens=UNLIMITED
+        )
+
+    @contextlib.contextmanager
+    def _serving(self, max_waiting: int = 0) -> Iterator[Scheduler]:
+        """Gives a scheduler that a thread of its own steps. In a job, the others `_follow`."""
         with self._lock:
-            while True:
-                free = (row for row in range(self.max_batch) if row not in busy)
-                if started := dict(zip(free, waiting, strict=False)):
-                    busy |= started
-                    rows, seeds = list(started), [seed + index for index in started.values()]
-                    batch = [checked[index] for index in started.values()]
-                    record(rows, self.prefill(batch, rows, temperature=temperature, seed=seeds))
-                elif busy:
-                    steps = [(0, 0, 0)] * (max(busy) + 1)
-                    for row, index in busy.items():
-                        position = len(checked[index]) + len(outputs[index]) - 1
-                        steps[row] = outputs[index][-1], position, seed + index
-                    tokens, positions, seeds = map(list, zip(*steps, strict=True))
-                    rows, count = list(range(len(steps))), len(busy)
-                    if not self._is_on_gpus:
-                        result = self.decode(tokens, positions, temperature=temperature, seed=seeds)
-                        record(rows, result)
-                        continue
-                    # Each step is enqueued before the tokens of the one before are read, until a
-                    # row ends. The ranks pass those tokens on among themselves.
-                    left = max_new_tokens - max(len(outputs[index]) for index in busy.values())
-                    step: StartedCall | None = self._enqueue(tokens, positions, temperature, seeds)
-                    while step:
-                        earlier, step, left = step, None, left - 1
-                        if left and len(busy) == count:
-                            positions = [x + (row in busy) for row, x in enumerate(positions)]
-                            step = self._enqueue(earlier.outputs[0], positions, temperature, seeds)
-                        record(rows, earlier.wait()[0])
-                else:
-                    return outputs
+            self._check_is_not_serving()
+            self._load_unread()
+            scheduler = self._open_scheduler(has_thread=True, max_waiting=max_waiting)
+            self._is_serving = True
+        try:
+            yield scheduler
+        finally:
+            with self._lock:
+                self._is_serving = False
+                self._close_scheduler()
+
+    @property
+    def _leads(self) -> bool:
+        """Whether this process takes the requests when the model is served."""
+        return not self._decode.rank
+
+    def _follow(self) -> None:
+        """Makes the calls of process 0, until that leaves `_serving`."""
+        with self._serving() as scheduler:
+            scheduler.follow()
+
+    def _check_is_not_serving(self) -> None:
+        if self._is_serving:
+            raise Error("the model is being served, and takes requests only from its server")
+
+    def _open_scheduler(self, **options: Any) -> Scheduler:
+        self._close_scheduler()
+        with self._decode._turn():
+            self._scheduler = Scheduler(self._decode._instance, **options)
+        return self._scheduler
+
+    def _close_scheduler(self) -> None:
+        if scheduler := self._scheduler:
+            scheduler.stop()
+            self._computed_tokens, self._scheduler = self.computed_tokens, None
+
+    @contextlib.contextmanager
+    def _closing_scheduler_on_error(self) -> Iterator[None]:
+        """That cancels the requests. In a job it also leaves all processes with the same cache."""
+        self._decode._instance.check_process()
+        try:
+            yield
+        except BaseException:
+            if not self._is_serving:
+                self._close_scheduler()
+            raise
 
     def _decode_inputs(
         self,
@@ -202,7 +279,6 @@ class LanguageModel:
         temperature: float | Sequence[float],
         seed: int | Sequence[int],
     ) -> list[Tensor]:
-        """Does not read `tokens`, which an enqueued step may have yet to write."""
         tokens, positions = _vector("tokens", tokens), _vector("positions", positions)
         filled = max([0, *positions.tolist()]) + 1
         if self._is_on_gpus:
@@ -216,21 +292,16 @@ class LanguageModel:
             _for_each("seed", seed, len(tokens), torch.int64),
         ]
 
-    def _enqueue(
-        self, tokens: Tokens, positions: Tokens, temperature: float, seeds: Sequence[int]
-    ) -> StartedCall:
-        with self._preparing():
-            inputs = self._decode_inputs(tokens, positions, temperature, seeds)
-        with self._decode._turn():
-            return self._decode._instance.enqueue(self._decode._entry, inputs)
-
     @contextlib.contextmanager
     def _preparing(self) -> Iterator[None]:
         """In a job, an error takes the place of the call, so that the ranks stay in step."""
         with self._decode._instance.refusing_on_error():
             yield
-            if self._unread is not None:
-                self.load_weights(self._unread)
+            self._load_unread()
+
+    def _load_unread(self) -> None:
+        if self._unread is not None:
+            self.load_weights(self._unread)
 
     def _check_prompts(self, prompts: Tensor | Sequence[Tokens]) -> list[Tensor]:
         if not isinstance(prompts, Tensor | Sequence) or not len(prompts):

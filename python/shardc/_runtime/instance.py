@@ -36,20 +36,6 @@ class Shards:
     output_shapes: Mapping[int, Sequence[int]] = field(default_factory=dict)
 
 
-class StartedCall:
-    """A call that may still be running. Its tensors live until it has ended."""
-
-    def __init__(self, handle: c_void_p, inputs: Sequence[Tensor], outputs: list[Tensor]) -> None:
-        # Until `wait` returns, these may only be passed to a later call.
-        self.outputs = outputs
-        self._handle = handle
-        weakref.finalize(self, _destroy_request, handle, [*inputs, *outputs])
-
-    def wait(self) -> list[Tensor]:
-        capi.library().shardrt_request_wait(self._handle)
-        return self.outputs
-
-
 class Instance:
     """Takes tensors that have passed `check_readable`.
 
@@ -138,16 +124,11 @@ class Instance:
         self._stranded = []
         return outputs
 
-    def enqueue(self, entry: Entry, inputs: Sequence[Tensor]) -> StartedCall:
-        """Like `run`, for tensors on the host and ranks on GPUs, but it does not wait."""
-        handle, request = self.start(), c_void_p()
-        with self.refusing_on_error():
-            self._check_is_not_half_updated()
-            framework = self.framework
-            inputs = [framework.dense(tensor, framework.host) for tensor in inputs]
-            call, outputs = self._prepare(entry, inputs, None, framework, framework.host)
-        self._library.shardrt_instance_start(handle, call, byref(request))
-        return StartedCall(request, inputs, outputs)
+    def get_call_flags(self) -> int:
+        """Those that a call would have now, by the framework's settings."""
+        call = capi.Call()
+        self.framework.configure(call, self.framework.host, bool(self.gpus))
+        return int(call.flags)
 
     def load_weights(self, path: Path) -> None:
         # The file may not last, so it is read now if the ranks can start. If not, they will say so.
@@ -325,10 +306,6 @@ def _set_shards_apart(
 def _count_available_bytes() -> int:
     [kibibytes] = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
     return int(kibibytes) * 1024
-
-
-def _destroy_request(handle: c_void_p, tensors: object) -> None:
-    capi.library().shardrt_request_destroy(handle)
 
 
 def _destroy(handle: c_void_p, process: int) -> None:

@@ -106,13 +106,19 @@ def test_generate_passes_tokens_on_within_the_gpus(start_llama, count_calls, ran
     assert outputs == [greedy(model, prompt, 6) for prompt in prompts]
     assert counts["cuGraphLaunch"] == 4 * ranks
 
-    # The same again, where all five steps replay. Four of them take the tokens of the one before.
-    prefill = count_calls(lambda: compiled.prefill(prompts))
-    compiled.prefill(prompts)
+    # By the third time, the step with the prompts replays too.
+    compiled.generate(prompts, 6, stop_tokens=())
     counts = count_calls(lambda: compiled.generate(prompts, 6, stop_tokens=()))
-    assert prefill["cuStreamBeginCapture"] == ranks
     assert counts["cuGraphLaunch"] == 6 * ranks
-    assert counts["cuMemcpyDtoDAsync"] == 4 * ranks
+    assert counts["cuLaunchKernel"] == counts["cuStreamBeginCapture"] == 0
+
+    # The step that takes a stop token is enqueued before the host has read that token.
+    end = next(i for i in range(1, 5) if outputs[0][i] not in outputs[0][:i])
+    before = compiled.computed_tokens
+    assert compiled.generate(prompts[:1], 6, stop_tokens=[outputs[0][end]]) == [
+        outputs[0][: end + 1]
+    ]
+    assert compiled.computed_tokens - before == 3 + end + 1
 
 
 def test_a_row_that_stops_takes_the_next_prompt(start_llama, stand_in_driver):

@@ -1,4 +1,4 @@
-"""Holds the ctypes binding to shardrt.h, by having the C++ compiler check each declaration."""
+"""Holds the ctypes bindings to their headers, by having the C++ compiler check each declaration."""
 
 import ctypes
 import re
@@ -11,15 +11,21 @@ from shardc._api.group import _WIRE_FORMATS
 from shardc._core.dtypes import ELEMENT_TYPES
 from shardc._core.placement import COMBINERS
 from shardc._core.toolchain import find_built
-from shardc._runtime import capi
+from shardc._runtime import capi, shardgen
 from shardc._runtime.group import _KINDS
 
 INCLUDE = Path(__file__).parents[3] / "include"
-STRUCTS = [x for x in vars(capi).values() if ctypes.Structure in getattr(x, "__bases__", ())]
+PREFIXES = {capi.__name__: "shardrt", shardgen.__name__: "shardgen"}
+STRUCTS = [
+    x
+    for x in (*vars(capi).values(), *vars(shardgen).values())
+    if ctypes.Structure in getattr(x, "__bases__", ())
+]
 
 # `fits<C, Python>` says whether ctypes passes a value of type Python as C expects it.
 PRELUDE = """
 #include "shardc/Format/ElementTypes.h"
+#include "shardrt/shardgen.h"
 #include <cstddef>
 #include <type_traits>
 using namespace std;
@@ -58,7 +64,7 @@ def spell(kind):
     if kind in SCALARS:
         return SCALARS[kind]
     if issubclass(kind, ctypes.Structure):
-        return "shardrt" + re.sub("[A-Z]", r"_\g<0>", kind.__name__).lower()
+        return PREFIXES[kind.__module__] + re.sub("[A-Z]", r"_\g<0>", kind.__name__).lower()
     if issubclass(kind, ctypes._Pointer):
         return f"add_pointer_t<{spell(kind._type_)}>"
     return f"add_pointer_t<{spell_function(kind._restype_, *kind._argtypes_)}>"
@@ -76,8 +82,8 @@ def struct_claims(struct):
         yield f"fits<decltype({name}::{field}), {spell(kind)}>"
 
 
-def function_claim(name, prototype):
-    return f"fits<decltype(shardrt_{name}), {spell_function(*prototype)}>"
+def function_claim(name, prototype, prefix="shardrt"):
+    return f"fits<decltype({prefix}_{name}), {spell_function(*prototype)}>"
 
 
 def enum_claims():
@@ -112,6 +118,9 @@ def check(claims):
 def test_the_binding_is_the_header():
     claims = [claim for struct in STRUCTS for claim in struct_claims(struct)]
     claims += [function_claim(*each) for each in capi._PROTOTYPES.items()]
+    claims += [function_claim(*each, "shardgen") for each in shardgen._PROTOTYPES.items()]
+    reasons = [*enumerate(shardgen.FINISH_REASONS)][1:]
+    claims += [f"SHARDGEN_FINISH_{name.upper()} == {code}" for code, name in reasons]
     assert capi.Call in STRUCTS
     complaints = check([*claims, *enum_claims(), *dtype_claims()])
     assert not complaints, complaints
