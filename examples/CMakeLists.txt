@@ -14,20 +14,21 @@ set_target_properties(minimal PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
 
 find_package(PkgConfig)
 if(PKG_CONFIG_FOUND)
-  pkg_check_modules(HTTPLIB QUIET IMPORTED_TARGET cpp-httplib)
+  pkg_check_modules(MICROHTTPD QUIET IMPORTED_TARGET libmicrohttpd>=0.9.71)
 endif()
-if(NOT HTTPLIB_FOUND)
-  message(STATUS "Building without the example server, which needs cpp-httplib")
+if(NOT MICROHTTPD_FOUND)
+  message(STATUS "Building without the example server, which needs libmicrohttpd")
   return()
 endif()
 
 find_package(nlohmann_json 3 REQUIRED)
 find_package(Threads REQUIRED)
 add_executable(server
+  server/Answer.cpp
+  server/Connections.cpp
   server/HttpServer.cpp
   server/Messages.cpp
   server/Model.cpp
-  server/Scheduler.cpp
   server/server.cpp)
 target_link_libraries(server PRIVATE
-  shardc::shardrt nlohmann_json::nlohmann_json PkgConfig::HTTPLIB Threads::Threads)
+  shardc::shardgen nlohmann_json::nlohmann_json PkgConfig::MICROHTTPD Threads::Threads)

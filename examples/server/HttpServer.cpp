@@ -2,109 +2,191 @@
 
 #include "HttpServer.h"
 
-#include "Messages.h"
+#include "Answer.h"
+
+#include <thread>
+
+#include <netdb.h>
+
+using namespace std::chrono_literals;
 
 namespace example {
 
-static constexpr size_t kMaxBodyBytes = 4 << 20;
-/// Beyond one for each row of the cache. An open connection takes a thread.
-static constexpr size_t kSpareThreads = 32;
+static constexpr std::string_view kGenerate = "POST /generate";
+/// A connection's buffer, which the request line and the headers must fit in.
+static constexpr size_t kMaxHeaderBytes = 32 << 10;
+/// A body may have this much, and more for each token of the longest prompt.
+static constexpr size_t kBodyBytes = 64 << 10, kBodyBytesPerToken = 32;
+/// Many clients read the answer only once they have sent everything. So this
+/// much more is read and dropped, before the connection is closed instead.
+static constexpr size_t kMaxDroppedBytes = 8 << 20;
+static constexpr size_t kStackBytes = 512 << 10;
 
-static void refuse(httplib::Response &response, int status,
-                   const std::string &message) {
-  response.status = status;
-  response.set_content(formatError(message), "application/json");
+static int getSocket(MHD_Connection *connection) {
+  return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)
+      ->connect_fd;
 }
 
-HttpServer::HttpServer(Scheduler &scheduler, const Limits &limits,
-                       const std::string &host, int port)
-    : scheduler(scheduler), limits(limits), port(port) {
-  server.new_task_queue = [&limits] {
-    return new httplib::ThreadPool(limits.maxBatch + kSpareThreads);
-  };
-  server.set_tcp_nodelay(true);
-  // Shutting down waits this long for a connection that is idle.
-  server.set_keep_alive_timeout(/*sec=*/1);
-  server.Post("/generate", httplib::Server::HandlerWithContentReader(
-                               std::bind_front(&HttpServer::generate, this)));
-  bind(host);
-  listener = std::thread([this] { server.listen_after_bind(); });
-  // Until then, `stop` would do nothing.
-  while (!server.is_running())
-    std::this_thread::yield();
+static MHD_Result send(MHD_Connection *connection, unsigned status,
+                       const char *type, MHD_Response *response) {
+  if (!response)
+    return MHD_NO;
+  MHD_add_response_header(response, "Content-Type", type);
+  MHD_Result result = MHD_queue_response(connection, status, response);
+  MHD_destroy_response(response);
+  return result;
+}
+
+static MHD_Result sendJson(MHD_Connection *connection, unsigned status,
+                           std::string text) {
+  return send(connection, status, "application/json",
+              MHD_create_response_from_buffer(text.size(), text.data(),
+                                              MHD_RESPMEM_MUST_COPY));
+}
+
+static MHD_Result refuse(MHD_Connection *connection, unsigned status,
+                         const std::string &message) {
+  return sendJson(connection, status, formatError(message));
+}
+
+HttpServer::HttpServer(const Model &model, Connections &connections,
+                       const std::string &host, uint16_t port)
+    : model(model), connections(connections),
+      maxBodyBytes(kBodyBytes +
+                   kBodyBytesPerToken * model.getInfo().max_prompt) {
+  std::runtime_error failure("cannot listen on " + host + ":" +
+                             std::to_string(port));
+  addrinfo hints = {}, *address;
+  hints.ai_socktype = SOCK_STREAM;
+  if (getaddrinfo(host.c_str(), std::to_string(port).c_str(), &hints, &address))
+    throw failure;
+  unsigned flags = MHD_USE_THREAD_PER_CONNECTION |
+                   MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
+                   (address->ai_family == AF_INET6 ? MHD_USE_IPv6 : 0);
+  // `Connections` keeps their number. This leaves room for those that close.
+  unsigned limit = Connections::kMaxOpen * 3 / 2;
+  // clang-format off
+  daemon = MHD_start_daemon(
+      flags, port, nullptr, nullptr, &onRequest, this,
+      MHD_OPTION_SOCK_ADDR, address->ai_addr,
+      MHD_OPTION_NOTIFY_CONNECTION, &onConnection, this,
+      MHD_OPTION_NOTIFY_COMPLETED, &onCompleted, this,
+      MHD_OPTION_CONNECTION_LIMIT, limit,
+      MHD_OPTION_CONNECTION_MEMORY_LIMIT, kMaxHeaderBytes,
+      MHD_OPTION_THREAD_STACK_SIZE, kStackBytes,
+      MHD_OPTION_END);
+  // clang-format on
+  freeaddrinfo(address);
+  if (!daemon)
+    throw failure;
 }
 
 HttpServer::~HttpServer() {
-  while (int count = numStreams)
-    numStreams.wait(count);
-  server.stop();
-  listener.join();
+  shardgen_stop(model.scheduler.get());
+  auto deadline = std::chrono::steady_clock::now() + 1s;
+  while (numExchanges > 0 && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(10ms);
+  MHD_stop_daemon(daemon);
 }
 
-void HttpServer::bind(const std::string &host) {
-  // The library's own option would let a second server share the port.
-  server.set_socket_options([this](int socket) {
-    int yes = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
-    listeningSocket = socket;
-  });
-  std::string address = host + ":" + std::to_string(port);
-  if (port == 0)
-    port = server.bind_to_any_port(host);
-  else if (!server.bind_to_port(host, port))
-    port = -1;
-  // The library leaves room for only five clients that connect at once.
-  if (port < 0 || listen(listeningSocket, SOMAXCONN) != 0)
-    throw std::runtime_error("cannot listen on " + address);
+int HttpServer::getPort() const {
+  return MHD_get_daemon_info(daemon, MHD_DAEMON_INFO_BIND_PORT)->port;
 }
 
-void HttpServer::generate(const httplib::Request &request,
-                          httplib::Response &response,
-                          const httplib::ContentReader &reader) {
-  if (request.is_multipart_form_data())
-    return refuse(response, 400, "the body must be a JSON object");
-  std::string body;
-  size_t size = 0;
-  // Reading all of it keeps the connection fit for the next request.
-  bool isComplete = reader([&](const char *data, size_t count) {
-    if ((size += count) <= kMaxBodyBytes)
-      body.append(data, count);
-    return true;
-  });
-  if (size > kMaxBodyBytes)
-    return refuse(response, 413, "the body is too large");
-  if (!isComplete)
-    return refuse(response, 400, "the body is incomplete");
+void HttpServer::onConnection(void *server, MHD_Connection *connection, void **,
+                              MHD_ConnectionNotificationCode code) {
+  Connections &connections = static_cast<HttpServer *>(server)->connections;
+  if (code == MHD_CONNECTION_NOTIFY_STARTED)
+    connections.add(getSocket(connection));
+  else
+    connections.remove(getSocket(connection));
+}
 
+/// Called after the headers, for each part of the body, and after that.
+MHD_Result HttpServer::onRequest(void *server, MHD_Connection *connection,
+                                 const char *path, const char *method,
+                                 const char *, const char *part, size_t *size,
+                                 void **exchange) try {
+  HttpServer &self = *static_cast<HttpServer *>(server);
+  if (!*exchange) {
+    *exchange = new Exchange;
+    ++self.numExchanges;
+    const char *length = MHD_lookup_connection_value(
+        connection, MHD_HEADER_KIND, "Content-Length");
+    if (length && std::strtoull(length, nullptr, 10) >
+                      self.maxBodyBytes + kMaxDroppedBytes)
+      return refuse(connection, 413, "the body is too large");
+    return MHD_YES;
+  }
+  std::string route = std::string(method) + " " + path;
+  Exchange &current = *static_cast<Exchange *>(*exchange);
+  if (*size == 0)
+    return self.respond(connection, route, current);
+  return self.receive(route, {part, std::exchange(*size, 0)}, current);
+} catch (const std::exception &) {
+  return MHD_NO;
+}
+
+void HttpServer::onCompleted(void *server, MHD_Connection *connection,
+                             void **exchange, MHD_RequestTerminationCode) {
+  HttpServer &self = *static_cast<HttpServer *>(server);
+  if (*exchange) {
+    delete static_cast<Exchange *>(std::exchange(*exchange, nullptr));
+    --self.numExchanges;
+  }
+  self.connections.startClock(getSocket(connection));
+}
+
+MHD_Result HttpServer::receive(std::string_view route, std::string_view part,
+                               Exchange &exchange) const {
+  exchange.size += part.size();
+  if (route == kGenerate && exchange.size <= maxBodyBytes)
+    exchange.body += part;
+  return exchange.size <= maxBodyBytes + kMaxDroppedBytes ? MHD_YES : MHD_NO;
+}
+
+MHD_Result HttpServer::respond(MHD_Connection *connection,
+                               std::string_view route, Exchange &exchange) {
+  if (exchange.size > maxBodyBytes)
+    return refuse(connection, 413, "the body is too large");
+  if (route == kGenerate)
+    return generate(connection, std::exchange(exchange.body, {}));
+  if (route != "GET /statistics")
+    return refuse(connection, 404,
+                  "there are only POST /generate and GET /statistics");
+  shardgen_statistics statistics = {};
+  statistics.struct_size = sizeof(statistics);
+  shardrt::check(shardgen_get_statistics(model.scheduler.get(), &statistics));
+  return sendJson(connection, 200, formatStatistics(statistics));
+}
+
+static ssize_t readAnswer(void *answer, uint64_t, char *buffer,
+                          size_t size) try {
+  size_t count = static_cast<Answer *>(answer)->read({buffer, size});
+  return count > 0 ? ssize_t(count) : MHD_CONTENT_READER_END_OF_STREAM;
+} catch (const std::exception &) {
+  return MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
+MHD_Result HttpServer::generate(MHD_Connection *connection,
+                                const std::string &body) {
+  std::unique_ptr<Answer> answer;
   try {
-    stream(std::make_shared<Generation>(parseRequest(body, limits)), response);
+    answer =
+        std::make_unique<Answer>(model, parseRequest(body, model.getInfo()),
+                                 connections, getSocket(connection));
   } catch (const std::invalid_argument &error) {
-    refuse(response, 400, error.what());
+    return refuse(connection, 400, error.what());
+  } catch (const shardrt::Error &error) {
+    bool isInvalid = error.getCode() == SHARDRT_ERROR_INVALID_ARGUMENT;
+    return refuse(connection, isInvalid ? 400 : 503, error.what());
   }
-}
-
-void HttpServer::stream(std::shared_ptr<Generation> generation,
-                        httplib::Response &response) {
-  ++numStreams;
-  auto close = [this, generation](bool) {
-    generation->isAbandoned = true;
-    --numStreams;
-    numStreams.notify_all();
-  };
-  if (!scheduler.submit(generation)) {
-    close(false);
-    return refuse(response, 503, "the server is shutting down");
-  }
-  auto send = [generation](size_t, httplib::DataSink &sink) {
-    Generation::News news = generation->awaitNews();
-    std::string lines = formatNews(news);
-    if (!sink.write(lines.data(), lines.size()))
-      return false;
-    if (news.ending)
-      sink.done();
-    return true;
-  };
-  response.set_chunked_content_provider("application/x-ndjson", send, close);
+  MHD_Response *response = MHD_create_response_from_callback(
+      MHD_SIZE_UNKNOWN, /*block_size=*/4096, readAnswer, answer.get(),
+      [](void *owned) { delete static_cast<Answer *>(owned); });
+  if (response)
+    std::ignore = answer.release();
+  return send(connection, 200, "application/x-ndjson", response);
 }
 
 } // namespace example

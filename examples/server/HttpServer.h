@@ -3,39 +3,57 @@
 #ifndef SHARDC_EXAMPLES_SERVER_HTTPSERVER_H
 #define SHARDC_EXAMPLES_SERVER_HTTPSERVER_H
 
-#include "Scheduler.h"
+#include "Connections.h"
+#include "Model.h"
 
-#include <thread>
+#include <atomic>
 
-#include <httplib.h>
+#include <microhttpd.h>
 
 namespace example {
 
-/// Serves POST /generate on threads of its own, for as long as it lives.
+/// Serves POST /generate and GET /statistics for as long as it lives, with a
+/// thread for each connection. libmicrohttpd hands over a body in parts, so the
+/// limits here hold for every path, method and transfer encoding.
 class HttpServer {
 public:
   /// Port 0 means any that is free.
-  HttpServer(Scheduler &scheduler, const Limits &limits,
-             const std::string &host, int port);
-  /// The scheduler must have stopped. This lets each stream send its last line.
+  HttpServer(const Model &model, Connections &connections,
+             const std::string &host, uint16_t port);
+  /// Stops the scheduler, and lets each stream send its last line.
   ~HttpServer();
 
-  int getPort() const { return port; }
+  int getPort() const;
 
 private:
-  void bind(const std::string &host);
-  void generate(const httplib::Request &request, httplib::Response &response,
-                const httplib::ContentReader &reader);
-  void stream(std::shared_ptr<Generation> generation,
-              httplib::Response &response);
+  /// One request, from its headers to the end of its answer.
+  struct Exchange {
+    /// Of the whole body so far, which is kept only if it is of use.
+    size_t size = 0;
+    std::string body;
+  };
 
-  Scheduler &scheduler;
-  const Limits &limits;
-  int port;
-  int listeningSocket = -1;
-  httplib::Server server;
-  std::atomic<int> numStreams = 0;
-  std::thread listener;
+  MHD_Result receive(std::string_view route, std::string_view part,
+                     Exchange &exchange) const;
+  MHD_Result respond(MHD_Connection *connection, std::string_view route,
+                     Exchange &exchange);
+  MHD_Result generate(MHD_Connection *connection, const std::string &body);
+
+  // libmicrohttpd's callbacks.
+  static void onConnection(void *server, MHD_Connection *connection,
+                           void **context, MHD_ConnectionNotificationCode code);
+  static MHD_Result onRequest(void *server, MHD_Connection *connection,
+                              const char *path, const char *method,
+                              const char *version, const char *part,
+                              size_t *size, void **exchange);
+  static void onCompleted(void *server, MHD_Connection *connection,
+                          void **exchange, MHD_RequestTerminationCode code);
+
+  const Model &model;
+  Connections &connections;
+  const size_t maxBodyBytes;
+  std::atomic<int> numExchanges = 0;
+  MHD_Daemon *daemon;
 };
 
 } // namespace example

@@ -6,6 +6,8 @@
 #include <csignal>
 #include <filesystem>
 #include <iostream>
+#include <optional>
+#include <thread>
 
 #include <getopt.h>
 #include <unistd.h>
@@ -18,15 +20,20 @@ Serves a program from shardc.compile_language_model. POST /generate takes
 {"tokens": [1, 2, 3], "max_tokens": 16, "temperature": 0, "seed": 0}, and
 answers with a line of JSON for each token. SIGINT or SIGTERM ends the server.
 
-  --weights PATH     a checkpoint; default: PROGRAM.safetensors
-  --host ADDRESS     default: 127.0.0.1; there is no authentication
-  --port NUMBER      default: 8080; 0 means any that is free
-  --transport NAME   mpi, ucc or nccl, under mpirun or torchrun
-  --timeout SECONDS  how long a rank waits for another; default: 600
+  --weights PATH            a checkpoint; default: PROGRAM.safetensors
+  --host ADDRESS            default: 127.0.0.1; there is no authentication
+  --port NUMBER             default: 8080; 0 means any that is free
+  --transport NAME          mpi, ucc or nccl, under mpirun or torchrun
+  --timeout SECONDS         how long a rank waits for another; default: 600
+  --client-timeout SECONDS  how long a client may take to send a request, or to
+                            take a part of the answer; default: 10
 )";
 
 /// How long a signal leaves for shutting down, in case the ranks are stuck.
 static constexpr unsigned kGraceSeconds = 30;
+
+/// Well below the number of connections, so that a full queue can still say so.
+static constexpr size_t kMaxWaiting = Connections::kMaxOpen / 2;
 
 static std::atomic<bool> shouldStop = false;
 
@@ -36,6 +43,7 @@ struct Options {
   const char *transport = nullptr;
   uint16_t port = 8080;
   uint32_t timeoutSeconds = 0;
+  uint16_t clientTimeoutSeconds = 10;
 };
 } // namespace
 
@@ -52,6 +60,7 @@ static std::optional<Options> parseOptions(int argc, char **argv) {
       {"port", required_argument, nullptr, 'p'},
       {"transport", required_argument, nullptr, 't'},
       {"timeout", required_argument, nullptr, 's'},
+      {"client-timeout", required_argument, nullptr, 'c'},
       {}};
   Options options;
   for (int flag; (flag = getopt_long(argc, argv, "", kFlags, nullptr)) != -1;) {
@@ -64,6 +73,9 @@ static std::optional<Options> parseOptions(int argc, char **argv) {
       options.transport = optarg;
     else if (flag == 'p')
       isValid = parseNumber(optarg, options.port);
+    else if (flag == 'c')
+      isValid = parseNumber(optarg, options.clientTimeoutSeconds) &&
+                options.clientTimeoutSeconds > 0;
     else
       isValid = flag == 's' && parseNumber(optarg, options.timeoutSeconds);
     if (!isValid)
@@ -83,7 +95,7 @@ static void serve(const Options &options) {
   shardrt_instance_options launch = {};
   launch.transport = options.transport;
   launch.timeout_ms = uint64_t(options.timeoutSeconds) * 1000;
-  Model model(options.program, options.weights, launch);
+  Model model(options.program, options.weights, launch, kMaxWaiting);
 
   // A launcher signals every rank, but the followers wait to be dismissed.
   for (int signal : {SIGINT, SIGTERM}) {
@@ -92,15 +104,18 @@ static void serve(const Options &options) {
         alarm(kGraceSeconds);
     });
   }
-  if (!model.isLeader())
-    return model.follow();
+  if (model.getInfo().is_follower)
+    return shardrt::check(shardgen_follow(model.scheduler.get()));
 
-  Scheduler scheduler(model);
-  HttpServer server(scheduler, model.getLimits(), options.host, options.port);
+  Connections connections{std::chrono::seconds(options.clientTimeoutSeconds)};
+  HttpServer server(model, connections, options.host, options.port);
   std::cout << "process " << getpid() << " is listening on http://"
             << options.host << ":" << server.getPort() << std::endl;
-  scheduler.run(shouldStop);
-  model.dismissFollowers();
+  while (!shouldStop) {
+    shardrt::check(shardgen_check(model.scheduler.get()));
+    connections.dropOverdue();
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
 }
 
 int main(int argc, char **argv) {

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -61,13 +62,23 @@ class Server:
         assert (status, lines[-1]) == (200, {"finish": "length"})
         return [line["token"] for line in lines[:-1]]
 
+    def statistics(self):
+        with self.connect() as connection:
+            connection.request("GET", "/statistics")
+            return json.loads(connection.getresponse().read())
+
+    def open(self, first_bytes):
+        client = socket.create_connection(("127.0.0.1", self.port), timeout=60)
+        client.sendall(first_bytes)
+        return client
+
     def pids(self):
         children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text()
         return [int(pid) for pid in children.split()] or [self.leader]
 
-    def resident_kib(self):
+    def resident_kib(self, field="VmRSS"):
         statuses = [Path(f"/proc/{pid}/status") for pid in self.pids()]
-        return [int(re.search(r"VmRSS:\s*(\d+)", path.read_text())[1]) for path in statuses]
+        return [int(re.search(rf"{field}:\s*(\d+)", path.read_text())[1]) for path in statuses]
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +102,7 @@ def command(model, tmp_path_factory):
     try:
         binary = find_built("examples/bin/server")
     except shardc.Error:
-        pytest.skip("built without cpp-httplib")
+        pytest.skip("built without libmicrohttpd")
     folder = tmp_path_factory.mktemp("server")
     model.save_pretrained(folder / "tiny")
     compiled = shardc.compile_language_model(
@@ -137,6 +148,8 @@ def test_clients_share_the_batch_and_get_what_transformers_gives(server, model):
     assert server.generate(full, 50) == greedy(model, full, 3)
     draws = [server.generate([1], 12, temperature=2, seed=seed) for seed in (1, 2, 1)]
     assert draws[0] == draws[2] != draws[1]
+    assert server.generate([1], 12, temperature=2, top_k=1) == greedy(model, [1], 12)
+    assert server.statistics()["finished"] == 15
 
 
 class TestAFolderWithAnotherEndToken:
@@ -158,16 +171,20 @@ def test_bad_requests_and_clients_that_leave_harm_nothing(server, model):
         ('{"tokens": [1, 2', "must be a JSON object"),
         (b"\xff\x00", "must be a JSON object"),
         ("", "must be a JSON object"),
-        ("[" * 100_000 + "]" * 100_000, "must be a JSON object"),
+        ("[" * 30_000 + "]" * 30_000, "must be a JSON object"),
+        ('{"tokens": ' * 5000, "object of numbers and lists of numbers"),
         ("{}", "at least one token"),
         ('{"tokens": 3}', "must be a list"),
-        ('{"tokens": [[1, 2]]}', "tokens[0] must be an integer"),
+        ('{"tokens": [[1, 2]]}', "object of numbers and lists of numbers"),
         ('{"tokens": [1, 2.5]}', "tokens[1] must be an integer"),
         ('{"tokens": [-1]}', "from 0 to 100"),
         ('{"tokens": [101]}', "from 0 to 100"),
         (json.dumps({"tokens": [1] * 65}), "has 65 tokens, but the limit is 64"),
         ('{"tokens": [1], "max_tokens": 0}', "'max_tokens' must be"),
-        ('{"tokens": [1], "temperature": 1e300}', "'temperature' must be"),
+        ('{"tokens": [1], "temperature": 1e300}', "temperature must be finite"),
+        ('{"tokens": [1], "temperature": "1"}', "'temperature' must be a number"),
+        ('{"tokens": [1], "top_p": 0}', "'top_p' must be above 0"),
+        ('{"tokens": [1], "min_p": 2}', "min_p must be from 0 to 1"),
         ('{"tokens": [1], "\\"\\n": 1}', "no field '\"\n'"),
         (" " * (5 << 20), "too large"),
     ]:
@@ -182,6 +199,109 @@ def test_bad_requests_and_clients_that_leave_harm_nothing(server, model):
             with connection.getresponse() as response:
                 assert "token" in json.loads(response.readline())
     assert server.generate([5, 6], 4) == expected
+
+
+threads_only = pytest.mark.skipif(TRANSPORT == "mpi", reason="only rank 0 speaks HTTP")
+
+
+def read_until_closed(client):
+    received = b""
+    with client, contextlib.suppress(ConnectionError):
+        while part := client.recv(1 << 16):
+            received += part
+    return received
+
+
+@threads_only
+def test_no_request_is_held_in_memory_whatever_its_path(server, model):
+    [before] = server.resident_kib("VmHWM")
+    mebibyte = b"a" * (1 << 20)
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n"
+    for start in (b"POST /generate", b"POST /unknown", b"GET /statistics", b"PURGE /"):
+        line = start + b" HTTP/1.1\r\nHost: a\r\n"
+        for head, part in [
+            (line + b"Content-Length: 536870912\r\n\r\n", mebibyte),
+            (line + chunked, b"100000\r\n" + mebibyte + b"\r\n"),
+            (line + chunked + b"1;", mebibyte),
+            (line + chunked + b"0\r\n", b"Trailer: a\r\n" * 90_000),
+            (line, b"Header: a\r\n" * 90_000),
+            (start, mebibyte),
+        ]:
+            with server.open(head) as client, pytest.raises(ConnectionError):
+                for _ in range(512):
+                    client.sendall(part)
+    assert server.resident_kib("VmHWM")[0] - before < 4096
+
+    with server.connect() as connection:
+        connection.request("POST", "/unknown", "{}")
+        assert connection.getresponse().status == 404
+    assert server.post(iter([b" " * 40_000] * 3))[0] == 413
+    status, lines = server.post(iter([b'{"tokens": [5, 6],', b'"max_tokens": 1}']))
+    assert (status, lines[0]) == (200, {"token": greedy(model, [5, 6], 1)[0]})
+
+
+SLOW_STARTS = [
+    b"",
+    b"POST /generate HTTP/1.1\r\nHost: a",
+    b"POST /generate HTTP/1.1\r\nHost: a\r\nContent-Length: 9000\r\n\r\n{",
+    b"PUT /unknown HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n9000\r\n",
+]
+
+
+@threads_only
+class TestWithPatienceForClients:
+    @pytest.fixture
+    def command(self, command):
+        return [*command, "--client-timeout=600"]
+
+    def test_slow_clients_keep_nobody_out(self, server, model):
+        """They are more than it keeps open, and would otherwise stay for ten minutes."""
+        with contextlib.ExitStack() as stack:
+            slow = [stack.enter_context(server.open(SLOW_STARTS[i % 4])) for i in range(800)]
+            assert server.generate([5, 6], 4) == greedy(model, [5, 6], 4)
+            assert read_until_closed(slow[0]) == b""
+
+
+@threads_only
+class TestWithoutPatienceForClients:
+    @pytest.fixture
+    def command(self, command):
+        return [*command, "--client-timeout=1"]
+
+    def test_a_byte_now_and_then_does_not_keep_a_connection(self, server):
+        def drip(start):
+            with server.open(start) as client, pytest.raises(ConnectionError):
+                for _ in range(600):
+                    client.sendall(b"a")
+                    time.sleep(0.1)
+
+        with ThreadPoolExecutor(4) as clients:
+            list(clients.map(drip, SLOW_STARTS))
+
+    def test_a_client_that_reads_nothing_is_dropped(self, server):
+        request = b"GET /unknown HTTP/1.1\r\nHost: a\r\n\r\n"
+        with server.open(b"") as client, pytest.raises(ConnectionError):
+            while True:
+                client.sendall(request * 1000)
+
+
+@threads_only
+def test_a_client_that_leaves_cancels_its_request(server):
+    body = b'{"tokens": [1], "max_tokens": 64}'
+    request = b"POST /generate HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
+    # All arrive at once, so that most are still waiting or running when their clients leave.
+    os.kill(server.leader, signal.SIGSTOP)
+    clients = [server.open(request + body) for _ in range(100)]
+    os.kill(server.leader, signal.SIGCONT)
+    for client in clients:
+        with client:
+            assert client.recv(12) == b"HTTP/1.1 200"
+    for _ in range(600):
+        if (statistics := server.statistics())["finished"] == 100:
+            break
+        time.sleep(0.1)
+    assert statistics["free_pages"] == statistics["pages"]
+    assert statistics["generated_tokens"] < 100 * 64
 
 
 def test_ten_thousand_requests_leave_memory_flat(server, model):
