@@ -4,12 +4,13 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
+from shardc._api.device_mesh import MeshLike, resolve_mesh
 from shardc._api.options import CompileOptions, read_options
 from shardc._api.program import Program
 from shardc._api.torch_program import TorchProgram
 from shardc._core.arrays import replace_arrays
 from shardc._core.errors import expect
-from shardc._core.placement import Mesh, PlacementLike
+from shardc._core.placement import PlacementLike
 from shardc._core.progress import showing_progress
 from shardc._core.shards import as_example, find_placement
 from shardc._core.toolchain import compile_module
@@ -32,7 +33,7 @@ class ModelOptions(CompileOptions, total=False):
 def compile(
     model: Callable[..., Any],
     args: Sequence[Any],
-    mesh: Mesh,
+    mesh: MeshLike,
     *,
     grad: Sequence[int | str] = (),
     grad_placements: Mapping[int | str, PlacementLike] | None = None,
@@ -48,7 +49,7 @@ def compile(
             program can be explained and saved, and runs once it is given some.
         args: Example arguments. Of tensors, only the shapes and dtypes count. Other values are
             fixed at compile time. A DTensor or a `LocalShard` also gives its placement.
-        mesh: The ranks.
+        mesh: The ranks, as a `Mesh`, or in a job as a `DeviceMesh`.
         kwargs: Example keyword arguments.
         in_placements: A placement for each of `args`, and then for each of `kwargs`.
         param_placements: Placements by fnmatch pattern on the names of the weights. It also takes
@@ -89,7 +90,7 @@ def compile_model(
     function: str,
     model: Callable[..., Any],
     args: Sequence[Any],
-    mesh: Mesh,
+    mesh: MeshLike,
     options: ModelOptions,
     grad: Sequence[int | str] = (),
     grad_placements: Mapping[int | str, PlacementLike] | None = None,
@@ -99,7 +100,7 @@ def compile_model(
     flags, launch = read_options(function, options, ModelOptions)
     expect("model", model, Callable, "a module or a function")
     expect("args", args, tuple | list, "a tuple")
-    expect("mesh", mesh, Mesh, "a shardc.Mesh")
+    mesh, launch = resolve_mesh(mesh, launch)
     for name in ("in_placements", "out_placements"):
         expect(name, options.get(name), tuple | list | None, "a list of placements")
     for name in ("kwargs", "param_placements", "module_placements"):

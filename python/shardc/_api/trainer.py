@@ -8,12 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from shardc._api.torch_program import TorchProgram
+from shardc._api.trainer_files import TrainerFiles
 from shardc._core.errors import Error, warn
 from shardc._torch.autograd.optimizers import OptimizerReader
 from shardc._torch.capture.export import TRACING_LOCK
 
 
-class Trainer:
+class Trainer(TrainerFiles):
     """What `shardc.compile_training` returns. Steps from several threads take turns.
 
     Attributes:

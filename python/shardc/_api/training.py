@@ -8,9 +8,10 @@ from typing import Any, Unpack
 import torch
 
 from shardc._api.compile import ModelOptions, compile_model
+from shardc._api.device_mesh import MeshLike
 from shardc._api.trainer import Trainer
 from shardc._core.errors import Error, expect
-from shardc._core.placement import Mesh, PlacementLike
+from shardc._core.placement import PlacementLike
 from shardc._torch.autograd.optimizers import OptimizerReader
 from shardc._torch.autograd.training_request import Training
 from shardc._torch.capture.export import TRACING_LOCK
@@ -21,7 +22,7 @@ from shardc._torch.plans.weights import find_weights
 def compile_training(
     model: Callable[..., Any],
     args: Sequence[Any],
-    mesh: Mesh,
+    mesh: MeshLike,
     *,
     optimizer: torch.optim.Optimizer,
     max_grad_norm: float | None = None,
@@ -37,7 +38,7 @@ def compile_training(
     Args:
         model: An `nn.Module` or one of its methods. Its first result is the loss.
         args: Example arguments.
-        mesh: The ranks.
+        mesh: The ranks, as a `Mesh`, or in a job as a `DeviceMesh`.
         optimizer: A `torch.optim.AdamW`, `Adam` or `SGD`. The trainer starts from its state, and
             reads its `param_groups` for each step, so schedulers work as they are.
         max_grad_norm: The global norm that gradients are clipped to, as by `clip_grad_norm_`.

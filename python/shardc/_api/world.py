@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int64
 from typing import TYPE_CHECKING
 
+from shardc._api.device_mesh import MeshLike, resolve_mesh
 from shardc._api.group import Group
 from shardc._core.errors import Error
 from shardc._core.placement import Mesh
@@ -25,7 +26,7 @@ class World:
 
     def __init__(
         self,
-        mesh: Mesh,
+        mesh: MeshLike,
         *,
         target: str = "cpu",
         devices: Sequence[int] | None = None,
@@ -33,11 +34,9 @@ class World:
         timeout: float = 600.0,
         process_group: "ProcessGroup | None" = None,
     ) -> None:
-        if not isinstance(mesh, Mesh):
-            raise Error(f"mesh must be a shardc.Mesh, not {mesh!r}")
         if target not in ("cpu", "cuda"):
             raise Error(f"target must be 'cpu' or 'cuda', not {target!r}")
-        launch = Launch(devices, transport, timeout, process_group)
+        mesh, launch = resolve_mesh(mesh, Launch(devices, transport, timeout, process_group))
         self._instance = Instance(_EmptyExecutable(mesh, target), launch)
         self._instance.start()
 

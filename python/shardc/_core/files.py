@@ -29,13 +29,13 @@ def staging(path: Path, *, follow_link: bool = True) -> Iterator[Path]:
             # The writer may have made a private file.
             staged.chmod(mode)
             if path.is_file():
-                _copy_permissions(path, staged)
+                copy_permissions(path, staged)
             staged.replace(path)
     except OSError as error:
         raise Error(f"cannot save to '{path}': {error}") from error
 
 
-def _copy_permissions(old: Path, new: Path) -> None:
+def copy_permissions(old: Path, new: Path) -> None:
     """With the owner, the group and any access control list, as far as this user may set them."""
     status = old.stat()
     for owner in ((-1, status.st_gid), (status.st_uid, -1)):

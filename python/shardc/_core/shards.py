@@ -49,6 +49,20 @@ class LocalShard:
         if self.placement is None:
             raise Error("a LocalShard needs a placement")
 
+    def item(self) -> int | float | bool:
+        """The value of a tensor with one element, such as a loss, if this rank has all of it."""
+        given = self.placement if isinstance(self.placement, list | tuple) else [self.placement]
+        entries = [read_entry(x, "a LocalShard") for x in given if x is not None]
+        if self.tensor.shape != tuple(self.shape) or any(isinstance(x, Partial) for x in entries):
+            raise Error(
+                f"this rank has only a part of the value, which is placed as {entries}; "
+                "compile with Replicate() for it in out_placements"
+            )
+        return self.tensor.item()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
 
 def is_shard(value: object) -> bool:
     # Importing DTensor takes long, and whoever has one has done that.

@@ -11,28 +11,14 @@ import safetensors
 import torch
 
 from shardc._core.errors import Error
+from shardc._torch.checkpoints.hub import INDEX, SINGLE, find_checkpoint, is_path
 
-_SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
-_SETTINGS = ["config.json", "generation_config.json", "adapter_config.json"]
 _ROWS_AT_A_TIME = 1024
-
-
-def find_checkpoint(name: str | os.PathLike[str]) -> Path:
-    """A path as it is, or else the folder to which that model of the Hub is downloaded."""
-    if _is_path(name):
-        return Path(name)
-    try:
-        import huggingface_hub
-
-        patterns = [_SINGLE, _INDEX, "model-*.safetensors", *_SETTINGS]
-        return Path(huggingface_hub.snapshot_download(os.fspath(name), allow_patterns=patterns))
-    except Exception as error:
-        raise Error(f"'{name}' is not a path, and cannot be downloaded: {error}") from error
 
 
 def find_settings_folder(name: str | os.PathLike[str]) -> Path:
     """As `find_checkpoint`, without the weights, once transformers has read the configuration."""
-    if _is_path(name):
+    if is_path(name):
         return Path(name).parent if Path(name).is_file() else Path(name)
     from transformers.utils.hub import cached_file
 
@@ -65,7 +51,7 @@ def stores_apart(checkpoint: str | os.PathLike[str], names: Collection[str]) -> 
 
     A checkpoint that cannot be read has none. Loading it will say what is wrong.
     """
-    if not _is_path(checkpoint):
+    if not is_path(checkpoint):
         with contextlib.suppress(Exception):  # The headers may spare us the download.
             import huggingface_hub
 
@@ -77,19 +63,15 @@ def stores_apart(checkpoint: str | os.PathLike[str], names: Collection[str]) -> 
         contextlib.ExitStack() as stack,
     ):
         folder, stored = find_checkpoint(checkpoint), []
-        for path in [folder / _SINGLE] if (folder / _SINGLE).exists() else _list_shards(folder):
+        for path in [folder / SINGLE] if (folder / SINGLE).exists() else _list_shards(folder):
             file = stack.enter_context(safetensors.safe_open(path, "pt"))
             stored += [file.get_slice(name) for name in set(file.keys()).intersection(names)]
         return any(not _are_equal(stored[0], other) for other in stored[1:])
     return False
 
 
-def _is_path(name: str | os.PathLike[str]) -> bool:
-    return not isinstance(name, str) or os.path.lexists(name)
-
-
 def _list_shards(folder: Path) -> list[Path]:
-    files = (read_json(folder / _INDEX) or {}).get("weight_map")
+    files = (read_json(folder / INDEX) or {}).get("weight_map")
     names = set(map(str, files.values())) if isinstance(files, dict) else ()
     return [path for path in folder.iterdir() if path.name in names and path.is_file()]
 

@@ -15,12 +15,13 @@ from shardc._api.program import Program
 from shardc._api.saving import save_program
 from shardc._api.torch_program import TorchProgram
 from shardc._core.errors import Error
-from shardc._llm.checkpoints import find_checkpoint, read_generation_config
+from shardc._llm.checkpoints import read_generation_config
 from shardc._llm.generation import read_eos_token_ids
 from shardc._llm.metadata import Metadata
 from shardc._llm.scheduler import UNLIMITED, Scheduler, to_integer
 from shardc._runtime.executable import Executable
 from shardc._runtime.launch import Launch
+from shardc._torch.checkpoints.hub import find_checkpoint
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup

@@ -6,8 +6,18 @@ import math
 import os
 import re
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from ctypes import POINTER, Array, byref, c_int64, c_uint64, c_void_p, sizeof
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from ctypes import (
+    POINTER,
+    Array,
+    addressof,
+    byref,
+    c_int64,
+    c_uint64,
+    c_void_p,
+    create_string_buffer,
+    sizeof,
+)
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -148,6 +158,39 @@ class Instance:
             }
         self._given.update(self._executable.weights)
         self._half_updated = self._half_updated & self._executable.optional_weights
+
+    def save_checkpoint(self, folder: Path, metadata: str) -> None:
+        handle = self.start()
+        with self.refusing_on_error():
+            self._check_is_not_half_updated()
+        self._library.shardrt_instance_save_checkpoint(
+            handle, os.fsencode(folder), metadata.encode()
+        )
+
+    def load_checkpoint(self, folder: Path, accept: Callable[[str], None]) -> None:
+        """`accept` sees the metadata before anything changes, and may raise an error."""
+        reason = create_string_buffer(1024)
+
+        def ask(context: object, metadata: bytes) -> int | None:
+            try:
+                accept(capi.text(metadata))
+            except BaseException as error:  # ctypes would print it, and report a success.
+                if not isinstance(error, Exception):
+                    interrupts.defer(error)
+                text = str(error) if isinstance(error, Error) else repr(error)
+                reason.value = text.encode(errors="replace")[:1000]
+                return addressof(reason)
+            return None
+
+        self._library.shardrt_instance_load_checkpoint(
+            self.start(), os.fsencode(folder), capi.AcceptMetadata(ask), None
+        )
+        self._given.update(self._executable.weights)
+        self._half_updated = set()
+
+    @property
+    def missing_weights(self) -> set[str]:
+        return self._executable.weights.keys() - self._given
 
     @property
     def has_all_weights(self) -> bool:

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import shardc
 from launchers import SCRIPTS, mpirun, run
 from shardc import Mesh
-from shardc._llm.checkpoints import find_checkpoint
+from shardc._torch.checkpoints.hub import find_checkpoint
 
 TEXT = (
     "Long before the first bridge was built, the people of the valley crossed the river on a "

@@ -14,6 +14,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming
 
 from shardc._torch.checkpoints.assembly import find_stacked_experts
+from shardc._torch.checkpoints.parts import PretrainedPart, find_adapter_tensors, is_trained_copy
 from shardc._torch.checkpoints.rules import CheckpointRules
 from shardc._torch.checkpoints.settings import find_settings
 from shardc._torch.plans.weights import Weight
@@ -22,7 +23,8 @@ from shardc._torch.plans.weights import Weight
 _MAX_DEFAULT_BYTES = 64 << 10
 
 
-def add_checkpoint_names(model: Any, weights: Sequence[Weight]) -> None:
+def add_checkpoint_names(model: Any, weights: Sequence[Weight], path: str = "") -> None:
+    """`path` begins the names of the model's weights, if it lies in a module of the user's."""
     transforms = get_model_conversion_mapping(model)
     renamings = [x for x in transforms if isinstance(x, WeightRenaming)]
     reversals = [x.reverse_transform() for x in reversed(renamings)]
@@ -45,23 +47,38 @@ def add_checkpoint_names(model: Any, weights: Sequence[Weight]) -> None:
         # A pattern's reverse can match more than the pattern gives.
         return (x for x in candidates if x in targets or renamed(x) in targets)
 
-    taken = {name for weight in weights for name in weight.names}
-    for weight in weights:
-        for source in [x for name in weight.names for x in find_sources(name)]:
-            if source not in taken:
-                taken.add(source)
+    part, adapters = PretrainedPart(model, path), find_adapter_tensors(model)
+    own_names = {name for weight in weights for name in weight.names}
+    taken = set(own_names)
+    for weight in (x for x in weights if id(x.tensor) not in adapters):
+        names = filter(None, map(part.find_own_name, weight.names))
+        # A copy starts from the same tensor as its original.
+        blocked = own_names | {*weight.names} if is_trained_copy(weight.name) else taken
+        for source in [x for name in names for x in find_sources(name)]:
+            if source not in blocked:
+                blocked.add(source)
                 weight.names.append(source)
 
 
 def add_rules(
-    rules: CheckpointRules, model: Any, weights: Sequence[Weight], unsaved: Sequence[Weight]
+    rules: CheckpointRules,
+    part: PretrainedPart,
+    weights: Sequence[Weight],
+    unsaved: Sequence[Weight],
 ) -> None:
-    """`unsaved` are the buffers that the model computes from its configuration."""
+    """`unsaved` are the buffers that the module computes, and that its state dict leaves out."""
+    model = part.model
     rules.config = find_settings(model.config, is_generative=model.can_generate())
     rules.assembled = find_stacked_experts(model, weights)
+    if part.prefix:  # The folder of the user's module may have a config.json of its own.
+        rules.config = [dataclasses.replace(x, may_be_absent=True) for x in rules.config]
     patterns = sorted(model._keys_to_ignore_on_load_unexpected or ())
     rules.ignored = [pattern.replace(r"\d", "[0-9]").replace("(?:", "(") for pattern in patterns]
 
+    adapters = find_adapter_tensors(model)
+    inside = {x for x in weights if any(name.startswith(part.prefix) for name in x.names)}
+    rules.added = [x.name for x in weights if x not in inside or id(x.tensor) in adapters]
+    unsaved = [x for x in unsaved if x in inside]
     # transformers computes these anew, even if a checkpoint has them.
     rules.ignored += match_exactly(unsaved)
     # Such as a table of sines, which is a parameter that `save_pretrained` drops.
@@ -71,17 +88,12 @@ def add_rules(
     for weight in unsaved:
         if weight.tensor.nbytes > _MAX_DEFAULT_BYTES:
             continue
-        value = _initialize_buffer(model, weight.name) if weight.tensor.is_meta else weight.tensor
+        name = weight.name.removeprefix(part.prefix)
+        value = initialize_buffer(model, name) if weight.tensor.is_meta else weight.tensor
         if value is not None:
             dense = torch.empty(value.numel(), dtype=value.dtype, device="cpu")
             dense.copy_(value.detach().flatten())
             rules.optional[weight.name] = dense.view(torch.uint8).numpy().tobytes().hex()
-
-
-def add_rules_of_part(rules: CheckpointRules, model: Any) -> None:
-    """For a model inside a module of the user's, whose folder may have a config.json of its own."""
-    settings = find_settings(model.config, is_generative=model.can_generate())
-    rules.config = [dataclasses.replace(x, may_be_absent=True) for x in settings]
 
 
 def match_exactly(weights: Iterable[Weight]) -> list[str]:
@@ -89,7 +101,7 @@ def match_exactly(weights: Iterable[Weight]) -> list[str]:
     return [f"^({'|'.join(map(re.escape, weight.names))})$" for weight in weights]
 
 
-def _initialize_buffer(model: PreTrainedModel, name: str) -> Tensor | None:
+def initialize_buffer(model: PreTrainedModel, name: str) -> Tensor | None:
     """What `from_pretrained` makes of a buffer on the meta device. None if it leaves it unset."""
     *path, key = name.split(".")
     with suppress(Exception):

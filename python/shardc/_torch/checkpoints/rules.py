@@ -4,12 +4,12 @@ import dataclasses
 import hashlib
 import json
 import re
-import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from torch import nn
 
+from shardc._torch.checkpoints.parts import find_pretrained_parts
 from shardc._torch.plans.weights import Weight
 
 _ID_PLACEHOLDER = "shardc-program-id"
@@ -45,6 +45,10 @@ class CheckpointRules:
     ignored: list[str] = field(default_factory=list)
     # By the name of a weight, for a checkpoint that has no tensor of that name.
     assembled: dict[str, Assembly] = field(default_factory=dict)
+    # The buffers that follow from the model's code, and that no call updates.
+    constants: list[str] = field(default_factory=list)
+    # The weights that a wrapper or an adapter adds to a model of transformers.
+    added: list[str] = field(default_factory=list)
     config: list[Setting] = field(default_factory=list)
     generation_config: list[Setting] = field(default_factory=list)
 
@@ -62,14 +66,16 @@ def with_program_id(text: str) -> str:
 
 def add_checkpoint_names(module: nn.Module | None, weights: Sequence[Weight]) -> None:
     """Appends to each weight's names those that transformers would load it from."""
-    if _is_pretrained_model(module):
+    if len(parts := find_pretrained_parts(module)) == 1:
         from shardc._torch.checkpoints import pretrained
 
-        pretrained.add_checkpoint_names(module, weights)
+        pretrained.add_checkpoint_names(parts[0].model, weights, parts[0].prefix)
 
 
-def find_rules(module: nn.Module | None, weights: Sequence[Weight]) -> CheckpointRules:
-    """`weights` are the program's."""
+def find_rules(
+    module: nn.Module | None, weights: Sequence[Weight], updated: Collection[str] = ()
+) -> CheckpointRules:
+    """`weights` are the program's, and `updated` names the buffers that a call writes to."""
     persistent = {
         id(buffer)
         for owner in (() if module is None else module.modules())
@@ -79,25 +85,9 @@ def find_rules(module: nn.Module | None, weights: Sequence[Weight]) -> Checkpoin
     unsaved = [x for x in weights if x.role == "buffer" and id(x.tensor) not in persistent]
     # If all were optional, any file would pass for a checkpoint.
     rules = CheckpointRules({x.name: "" for x in unsaved} if len(unsaved) < len(weights) else {})
-    if _is_pretrained_model(module):
+    rules.constants = [x.name for x in unsaved if x.name not in updated]
+    if len(parts := find_pretrained_parts(module)) == 1:
         from shardc._torch.checkpoints import pretrained
 
-        pretrained.add_rules(rules, module, weights, unsaved)
-    elif module is not None and len(parts := _find_pretrained_parts(module)) == 1:
-        from shardc._torch.checkpoints import pretrained
-
-        pretrained.add_rules_of_part(rules, parts[0])
+        pretrained.add_rules(rules, parts[0], weights, unsaved)
     return rules
-
-
-def _find_pretrained_parts(module: nn.Module) -> list[nn.Module]:
-    """The outermost transformers models in `module`."""
-    if _is_pretrained_model(module):
-        return [module]
-    return [part for child in module.children() for part in _find_pretrained_parts(child)]
-
-
-def _is_pretrained_model(module: object) -> bool:
-    """transformers is optional, and slow to import."""
-    modeling = sys.modules.get("transformers.modeling_utils")
-    return modeling is not None and isinstance(module, modeling.PreTrainedModel)

@@ -110,7 +110,8 @@ def import_model(invocation: Invocation, plan: Plan, dynamic_shapes: object) -> 
         argument_updates=captured.argument_updates,
         optimizer_inputs=optimizer_inputs,
     )
-    metadata = find_rules(invocation.module, entry.weights).add_to(interface.to_json())
+    rules = find_rules(invocation.module, entry.weights, entry.updated_buffers)
+    metadata = rules.add_to(interface.to_json())
     attributes = [training.to_attribute()] if training else []
     return ImportedModel(
         with_program_id(module_text([function], plan.mesh, symbols.ranges, metadata, attributes)),
@@ -155,6 +156,7 @@ class _EntryPoint:
         self._weights_by_name: dict[str, tuple[Weight, Value | Complex]] = {}
         self.weights: list[Weight] = []
         self.mutated_inputs: list[int] = []
+        self.updated_buffers: set[str] = set()
 
     def add_input(
         self, path: str, shape: Shape, dtype: torch.dtype, placement: Placement | None
@@ -243,6 +245,7 @@ class _EntryPoint:
                 new_buffers[self._weights_by_name[target][0].name] = value
         for name in reversed(self._assigned_buffers):
             new_buffers[name] = returned.pop()
+        self.updated_buffers = set(new_buffers)
         updates = [Port(value, names={"nn.updates": name}) for name, value in new_buffers.items()]
 
         if len(plan.results) > (count := len(returned) - self._update_count):

@@ -54,5 +54,12 @@ rectify = shardc.compile(torch.relu, (partial,), shardc.Mesh(tp=2), process_grou
 assert rectify.rank == rank % 2
 assert_close(rectify(partial).full_tensor(), (x @ w).chunk(2)[rank // 2][:2].relu())
 
+# A DeviceMesh is a mesh too, even a slice of one, or one that has the processes in another order.
+for part, placements in [(mesh["dp"], [Shard(1)]), (transposed, [Shard(0), Shard(1)])]:
+    split = distribute_tensor(x, part, placements)
+    assert_close(
+        shardc.compile(lambda x: x.softmax(1), (split,), part)(split).full_tensor(), x.softmax(1)
+    )
+
 distributed.destroy_process_group()
 print(f"rank {rank} is done")
