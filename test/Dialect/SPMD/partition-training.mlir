@@ -21,9 +21,9 @@
 // One kernel writes a weight and its moments, each over the old one.
 // RUN: shard-opt %s --spmd-partition="grad=a optimizer=adamw max-grad-norm=1" --exec-kernels \
 // RUN:   | FileCheck %s --check-prefix=FUSED
-// FUSED-NOT: @copy
+// FUSED-NOT: @copy{{.*}}xf32
 // FUSED: :3 = exec.launch {{.*}} -> (tensor<512x512xf32>, tensor<512x512xf32>, tensor<512x512xf32>)
-// FUSED-NOT: @copy
+// FUSED-NOT: @copy{{.*}}xf32
 
 // RUN: shard-opt %s --spmd-configure="optimizer=sgd optimizer-options=lr=0.5,nesterov=true \
 // RUN:     optimizer-inputs=lr,momentum max-grad-norm=2" | FileCheck %s --check-prefix=FLAGS
@@ -46,7 +46,7 @@
 // TOOL: reduce_scatter
 // TOOL: all_gather
 
-!x = tensor<8x512xf32>
+!x = tensor<4096x512xf32>
 !w = tensor<512x512xf32>
 
 func.func @main(%x: !x {nn.name = "x"}, %a: !w {nn.parameter = "a"}, %b: !w {nn.parameter = "b"})

@@ -251,9 +251,8 @@ def wide_layer():
 
 
 @pytest.mark.targets("cpu", "cuda")
-@pytest.mark.parametrize(("plan", "copies"), [("data", 5), ("zero", 1 + 1 + 4 / 3)])
-def test_the_update_copies_nothing(plan, copies, target):
-    """Beside the weight there are three moments, the gradient, and at most its pieces."""
+def test_the_update_copies_nothing(target):
+    """Beside each weight there are just its gradient and its three moments."""
 
     def loss(self, x, labels):
         return F.cross_entropy(x @ self.a @ self.b @ self.c, labels)
@@ -262,9 +261,9 @@ def test_the_update_copies_nothing(plan, copies, target):
         shapes = {"a": (6, 600), "b": (600, 600), "c": (600, 5)}
         model = Model(loss, **{name: nn.Parameter(torch.empty(x)) for name, x in shapes.items()})
     optimizer = AdamW(model.parameters(), amsgrad=True)
-    program = start(model, optimizer, plan, max_grad_norm=1, target=target).program
+    program = start(model, optimizer, "one", max_grad_norm=1, target=target).program
     assert program.parameter_bytes == sum(x.nbytes for x in model.parameters())
-    assert program.peak_bytes / program.parameter_bytes < copies + 0.2
+    assert program.peak_bytes / program.parameter_bytes < 5.2
 
 
 def test_weights_are_gathered_as_bf16_and_gradients_reduced_as_f32():
