@@ -146,6 +146,31 @@ def test_the_files_are_as_documented_and_hold_each_element_once(tmp_path):
     ]
 
 
+def start_matmul(size, placement):
+    """Only a matmul reads the weight, so a CPU keeps it packed, and replicas share one copy."""
+    module = f"""module attributes {{spmd.mesh = #spmd.mesh<x = {size}>}} {{
+      func.func @main(%x: tensor<40x40xf32>, %w: tensor<40x72xf32> {{nn.parameter = "w",
+          spmd.placement = #spmd.placement<{placement}>}}) -> tensor<40x72xf32> {{
+        %y = nn.contract "ik,kj->ij" %x, %w
+            : tensor<40x40xf32>, tensor<40x72xf32> -> tensor<40x72xf32>
+        return %y : tensor<40x72xf32>
+      }}
+    }}"""
+    return shardc.compile_module(module)
+
+
+def test_packed_weights_are_saved_in_plain_order(tmp_path):
+    weight = np.arange(40 * 72, dtype=np.float32).reshape(40, 72)
+    split, replicated = start_matmul(3, "shard(1)"), start_matmul(2, "replicate")
+    for saver, loader in [(split, replicated), (replicated, split)]:
+        weight = weight + 1
+        saver.update_weights({"w": weight})
+        saver._instance.save_checkpoint(tmp_path, "")
+        np.testing.assert_array_equal(read_as_documented(tmp_path)[1]["w"], weight)
+        loader.load_weights(tmp_path)
+        np.testing.assert_array_equal(loader(np.eye(40, dtype=np.float32)), weight)
+
+
 def test_a_checkpoint_of_the_first_format_loads():
     instance = start(3, 1)
     assert load(instance, STORED) == "format 1"
