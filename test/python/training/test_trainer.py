@@ -326,6 +326,16 @@ def test_batch_norm_in_mixed_precision():
     torch.testing.assert_close(read(trainer, expected), expected, rtol=0.02, atol=1e-3)
 
 
+def test_a_float32_buffer_in_mixed_precision():
+    def loss(self, x, labels):
+        return self.head(self.layer(x + self.positions) + self.positions, labels)
+
+    model = Model(loss, head=Classifier(), layer=nn.TransformerEncoderLayer(6, 2, 8, dropout=0))
+    model.register_buffer("positions", torch.randn(7, 6))
+    trainer = start(model, SGD(model.parameters()), "one", compute_dtype=torch.bfloat16)
+    torch.testing.assert_close(trainer.step(*draw(0)), model(*draw(0)), rtol=0.02, atol=0)
+
+
 def test_small_updates_of_bf16_weights_add_up():
     model = Model(lambda self, x, y: self.w.float().sum(), w=nn.Parameter(torch.ones(5))).bfloat16()
     trainer = start(model, AdamW(model.parameters(), lr=2**-12, weight_decay=0), "zero")

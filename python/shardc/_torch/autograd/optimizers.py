@@ -144,7 +144,7 @@ def _find_kind(optimizer: object) -> str:
     if base is None:
         raise Error(f"the optimizer must be a torch.optim.AdamW, Adam or SGD, not {name}")
     # PyTorch wraps `step` for its profiler and its schedulers.
-    step = vars(optimizer).get("step", type(optimizer).step)  # type: ignore[attr-defined]
+    step: Any = vars(optimizer).get("step", type(optimizer).step)  # type: ignore[attr-defined]
     if inspect.unwrap(step) is not inspect.unwrap(base.step):
         raise Error(
             f"the optimizer {name} overrides step, which a program cannot run: "

@@ -22,6 +22,7 @@ from shardc._torch.capture.custom_gradients import tracing_custom_gradients
 from shardc._torch.capture.held_tensors import HeldTensors, check_constants, refuse_change
 from shardc._torch.capture.invocation import Invocation
 from shardc._torch.capture.loops import tracing_loops
+from shardc._torch.capture.mixed_precision import MixedProducts
 from shardc._torch.capture.python_state import Change, Snapshot
 from shardc._torch.capture.repeats import Outcome, RepeatCheck
 from shardc._torch.capture.seeds import watching_seeds
@@ -128,6 +129,8 @@ class ModelRun:
             if invocation.grad_sources:
                 modes.enter_context(UnrecordedAutogradCheck())
             modes.enter_context(substituting_calls())
+            if invocation.compute_dtype is torch.bfloat16:
+                modes.enter_context(MixedProducts(invocation.compute_dtype))
             modes.enter_context(tracing_loops(has_grad=bool(invocation.grad_sources)))
             substitution = modes.enter_context(self.held.replaced_by(fakes))
             if invocation.grad_sources:
