@@ -18,6 +18,11 @@
 // MIXED: spmd.all_gather %[[HALF]] {{.*}} -> tensor<512x512xbf16>
 // MIXED-COUNT-2: spmd.reduce_scatter {{.*}} -> tensor<256x512xf32>
 
+// In training a fully sharded weight is gathered by design.
+// RUN: shard-opt %s --spmd-partition="mesh=dp=2 grad=a optimizer=sgd strict=true \
+// RUN:     placements=x=shard(0);a=shard(0)" | FileCheck %s --check-prefix=FSDP
+// FSDP: spmd.all_gather %arg1
+
 // One kernel writes a weight and its moments, each over the old one.
 // RUN: shard-opt %s --spmd-partition="grad=a optimizer=adamw max-grad-norm=1" --exec-kernels \
 // RUN:   | FileCheck %s --check-prefix=FUSED

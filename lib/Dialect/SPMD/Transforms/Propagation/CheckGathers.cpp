@@ -3,6 +3,7 @@
 #include "CheckGathers.h"
 
 #include "shardc/Dialect/NN/IR/Loops.h"
+#include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
 #include "shardc/Dialect/SPMD/IR/Options.h"
@@ -82,6 +83,23 @@ static BlockArgument findArgument(Value value) {
              : dyn_cast<BlockArgument>(value);
 }
 
+/// In training, to split a parameter by axes that split the batch is to ask for
+/// FSDP, and so for its gather.
+static bool isFullySharded(Value value, const Axes &gathered) {
+  BlockArgument argument = findArgument(value);
+  if (!argument)
+    return false;
+  auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  if (!nn::isOptimized(function, argument.getArgNumber()))
+    return false;
+  return llvm::all_of(gathered, [&](const Axis &axis) {
+    return llvm::any_of(llvm::seq(function.getNumArguments()), [&](unsigned i) {
+      return nn::getRole(function, i) == nn::ArgumentRole::Input &&
+             overlaps(axis, getArgumentLayout(function, i)->getSplitAxes());
+    });
+  });
+}
+
 static std::string describe(Value value, func::FuncOp function) {
   BlockArgument argument = findArgument(value);
   if (!argument && isa<BlockArgument>(value))
@@ -137,7 +155,7 @@ struct CheckGathersPass : spmd::impl::CheckGathersPassBase<CheckGathersPass> {
     SmallVector<OpOperand *> stated;
     for (OpOperand &use : value.getUses()) {
       Axes axes = findGatheredAxes(offer, getDemand(use));
-      if (axes.empty())
+      if (axes.empty() || isFullySharded(value, axes))
         continue;
       if (OpOperand *stating = findStatingUse(&use))
         stated.push_back(stating);
