@@ -165,13 +165,14 @@ const std::byte *PagedBlock::getPage(const std::byte *cache, int64_t key,
 /// Runs `tile` across `columns`, which are whole panels.
 void PagedBlock::multiply(Tile tile, int64_t rows, int64_t columns) const {
   tile.panelBytes = kernels.panelColumns * elementBytes;
-  tile.aheadBytes = tile.rowBytes;
   int64_t many = kernels.numPanels[rows - 1] * kernels.panelColumns;
   while (columns > 0) {
     int64_t taken = columns >= many ? many : kernels.panelColumns;
+    // In the order of memory, which the processor's own prefetcher follows.
+    tile.aheadBytes = taken * elementBytes;
     (taken == many ? typed.manyPanels : typed.onePanel)[rows - 1](tile);
     tile.rhs += taken * elementBytes;
-    tile.ahead += taken * elementBytes;
+    tile.ahead += tile.aheadBytes * tile.depth;
     tile.result.data += taken;
     if (tile.addend.stride != 0)
       tile.addend.data += taken;
