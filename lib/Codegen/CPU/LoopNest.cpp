@@ -206,10 +206,22 @@ static scf::ForOp emitFor(KernelBuilder &builder, Strip strip, int64_t step,
 
 static scf::ForOp emitTrips(KernelBuilder &builder, Variable loop, Strip strip,
                             function_ref<void()> body) {
-  return emitFor(builder, strip, 1, [&](Value index) {
+  scf::ForOp trips = emitFor(builder, strip, 1, [&](Value index) {
     builder.bind(loop, index);
     body();
   });
+  // LLVM does not know the bounds of a symbol. It would vectorize and unroll
+  // such a loop for lengths that it never has, at a cost in compile time.
+  constexpr int64_t kMaxShortTrips = 8;
+  const Size &extent = builder.space.getExtent(loop);
+  if (!extent.isConstant() &&
+      builder.space.getUpperBound(extent) <= kMaxShortTrips)
+    trips->setAttr("loop_annotation",
+                   LLVM::LoopAnnotationAttr::get(
+                       builder.getContext(),
+                       /*disableNonforced=*/builder.getBoolAttr(true), {}, {},
+                       {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}));
+  return trips;
 }
 
 static void emitStrips(KernelBuilder &builder, Variable loop, int64_t length,
