@@ -132,7 +132,7 @@ class _Scores:
         repeats = arith.bit_and(self._is_before(end), is_late)
         for back in range(1, size):
             earlier = arith.maximum(arith.sub(self._positions, back), 0)
-            then = nn.gather("r?,s->rs", self._tokens, [earlier])
+            then = nn.gather("r?,s->rs", self._tokens, [earlier], lenient=True)
             now = self._for_rows(self._token_from_end(back), shape)
             repeats = arith.bit_and(repeats, arith.compare("eq", then, now))
         self.value = arith.select(self._mark_tokens(repeats), -math.inf, self.value)
@@ -186,7 +186,7 @@ class _Scores:
     def _token_from_end(self, back: int) -> Value:
         """Each row's first token, if it has fewer than `back`."""
         positions = arith.maximum(arith.sub(self._lengths, back), 0)
-        return nn.gather("r?,r->r", self._tokens, [positions])
+        return nn.gather("r?,r->r", self._tokens, [positions], lenient=True)
 
     def _constant(self, values: Sequence[float], dtype: torch.dtype = torch.int64) -> Value:
         return arith.constant(self._builder, torch.tensor(values, dtype=dtype, device="cpu"))

@@ -29,7 +29,8 @@ from shardc._torch.capture.symbols import Symbols
 from shardc._torch.convert.ops import CONVERTERS
 from shardc._torch.own_ops import define
 
-# Takes [1, heads, tokens, depth], and gives [1, tokens, heads, depth]. A window or a cap of 0 is none.
+# Takes [1, heads, tokens, depth], and gives [1, tokens, heads, depth].
+# A window or a soft cap of 0 is none.
 ATTEND = define(
     "attend",
     "Tensor query, Tensor key, Tensor value, int layer, float scale, int window, float soft_cap, "

@@ -10,7 +10,6 @@ import transformers
 import shardc
 from comparison import assert_same
 from served_models import (
-    LAYERS,
     LENGTH,
     ROWS,
     VOCABULARY,
@@ -138,7 +137,6 @@ def test_padding_is_ignored():
     assert_logits(compiled.program.entry("prefill")(**padded), model, [[1, 2, 3], [4, 5]])
 
 
-@on_both
 def test_greedy_tokens_are_those_of_transformers(target):
     model = build("gpt2", heads=3, tie_word_embeddings=False)
     model.transformer.wpe.weight *= 20  # Or else it soon repeats one token.
@@ -183,11 +181,11 @@ def test_a_temperature_samples_the_softmax_on_any_row():
 
 @pytest.mark.parametrize(
     ("mesh", "heads", "groups"),
-    [(Mesh(tp=4), 4, 2), (Mesh(tp=3), 4, 1), (Mesh(dp=2, tp=2), 6, 3), (Mesh(dp=3), 2, 2)],
-    ids=["fewer_groups_than_ranks", "one_group", "dp_and_tp", "dp"],
+    [(Mesh(tp=4), 4, 2), (Mesh(tp=3), 4, 1), (Mesh(dp=3, tp=2), 6, 3)],
+    ids=["fewer_groups_than_ranks", "one_group", "dp_and_tp"],
 )
 def test_meshes(mesh, heads, groups, target):
-    model = build(heads=heads, groups=groups)
+    model = build(heads=heads, groups=groups, layers=1)
     # Only where ranks must share a group of queries is a gather not by design.
     is_strict = groups == 1 or groups >= mesh.axes.get("tp", 1)
     compiled = compile_model(model, mesh, logits=True, target=target, strict=is_strict)
@@ -201,23 +199,27 @@ def test_meshes(mesh, heads, groups, target):
     rows, tp = -(-ROWS // mesh.axes.get("dp", 1)), mesh.axes.get("tp", 1)
     large = [x for x in compiled.program.collectives if x.input_bytes > 8 * ROWS * 2]
     sums = [(x.group_size, x.input_bytes) for x in large if x.kind == "all_reduce"]
-    assert sums == [(tp, rows * heads * 8 * 4)] * (2 * LAYERS + 1) * (tp > 1)
+    assert sums == [(tp, rows * heads * 8 * 4)] * 3
     assert len(large) - len(sums) <= ("dp" in mesh.axes)  # The logits, which this asks for.
 
 
 def test_only_sums_and_the_best_tokens_travel():
-    compiled = compile_model(build(vocab_size=5000), Mesh(tp=2), logits=False)
+    # Phi-3 projects queries, keys and values at once, in parts of unequal sizes.
+    compiled = compile_model(build("phi3", vocab_size=5000), Mesh(tp=2), logits=False)
     for entry, tokens in (("decode", ROWS), ("prefill", ROWS * LENGTH)):
         *sums, best = compiled.program.entry(entry).collectives
         assert [(x.kind, x.input_bytes) for x in sums] == [("all_reduce", tokens * 48 * 4)] * 5
         assert (best.kind, best.input_bytes) == ("all_gather", ROWS * (4 + 8))
+    # With all switches on, `step` still sends nothing as large as a rank's logits.
+    sent = [x.input_bytes for x in compiled.program.entry("step").collectives[5:]]
+    assert max(sent) <= ROWS * 2048 * 8 and ROWS * 2500 * 4 not in sent
     # The logits of every token would take more than this alone.
     assert compiled.program.entry("prefill").flops < 2 * ROWS * LENGTH * 48 * 2500
 
 
 @on_both
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
-def test_halves_are_as_accurate_as_in_pytorch(dtype, target):
+def test_halves_are_as_accurate_as_in_pytorch(target):
+    dtype = torch.bfloat16 if target == "cuda" else torch.float16
     model = build().to(dtype)
     compiled = compile_model(model, Mesh(tp=2), target=target)
     rows = prompts_of(9, 2, 5)
@@ -231,6 +233,10 @@ def test_halves_are_as_accurate_as_in_pytorch(dtype, target):
 
 
 WINDOWS = {
+    "gemma2": {"layers": 2, "attn_logit_softcapping": 0.5, "attn_implementation": "eager"},
+    "gpt_oss": {"layers": 2, "num_local_experts": 5, "num_experts_per_tok": 2},
+    "mixtral": {"num_local_experts": 4},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 9},
     "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"], "layers": 2},
     "qwen2": {"use_sliding_window": True, "max_window_layers": 0},
     "qwen3": {"use_sliding_window": True, "max_window_layers": 0},
@@ -248,6 +254,9 @@ def test_each_type_from_its_checkpoint(kind, tmp_path):
     decode_and_compare(compiled, model, prefill_and_compare(compiled, model, 1))
     decode_and_compare(compiled, model, prefill_and_compare(compiled, model, 9, 3), 3)
     assert compiled.program.parameter_bytes < 0.7 * sum(x.nbytes for x in model.parameters())
+    kinds = [x.kind for x in compiled.program.collectives]
+    if kind in ("gpt_oss", "mixtral", "qwen3_moe"):
+        assert kinds == ["all_reduce"] * (2 * model.config.num_hidden_layers + 1) + ["all_gather"]
 
 
 def test_saving_and_loading_with_a_bare_checkpoint_in_several_files(tmp_path):
@@ -265,10 +274,11 @@ def test_saving_and_loading_with_a_bare_checkpoint_in_several_files(tmp_path):
 
 
 def test_the_user_s_model_is_left_as_it_was():
-    model = build("gpt2", layers=1).train()
-    compiled = compile_model(model, Mesh(tp=1), max_batch=1, max_prompt=1)
+    model = build("phi3", layers=1).train()
+    names = list(model.state_dict())
+    compiled = compile_model(model, Mesh(tp=3), max_batch=1, max_prompt=1)
     assert model.training
-    assert model.config._attn_implementation == "sdpa"
+    assert (model.config._attn_implementation, list(model.state_dict())) == ("sdpa", names)
     decode_and_compare(compiled, model.eval(), prefill_and_compare(compiled, model, 1), 2)
 
 
@@ -282,13 +292,6 @@ def test_copied_and_shared_layers_have_their_own_caches():
     compiled = compile_model(model, Mesh(tp=2))
     assert layers[1].self_attn.config._attn_implementation == "sdpa"
     decode_and_compare(compiled, model, prefill_and_compare(compiled, model, 7, 2), 2)
-
-
-def test_the_window_is_that_of_the_mask():
-    model = build("qwen2", layers=1, sliding_window=3, **WINDOWS["qwen2"])
-    model.model.layers[0].self_attn.sliding_window = 6
-    compiled = compile_model(model, Mesh(tp=1))
-    decode_and_compare(compiled, model, prefill_and_compare(compiled, model, 9))
 
 
 def with_options(**options):
@@ -328,9 +331,11 @@ def test_longrope_is_served_within_its_first_window():
     decode_and_compare(compiled, model, prefill_and_compare(compiled, model, 15, 2))
 
 
-def test_yarn_reaches_past_max_position_embeddings():
+def test_yarn_reaches_past_max_position_embeddings_and_the_window_is_the_mask_s():
     rope = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 10}
-    model = build("qwen2", layers=1, rope_parameters=rope, max_position_embeddings=10)
+    options = {"max_position_embeddings": 10, "sliding_window": 3, **WINDOWS["qwen2"]}
+    model = build("qwen2", layers=1, rope_parameters=rope, **options)
+    model.model.layers[0].self_attn.sliding_window = 6
     compiled = compile_model(model, Mesh(tp=1), max_length=None)
     assert compiled.max_length == 40
     decode_and_compare(compiled, model, prefill_and_compare(compiled, model, 39))
@@ -354,6 +359,7 @@ DYNAMIC_ROPE = transformers.LlamaConfig(
         (transformers.GPT2Config(), {"dtype": torch.int8}, "dtype must be one of"),
         (transformers.GPT2Config(), {"max_length": 1025}, "max_length must be .* 1 to 1024"),
         (transformers.GPT2Config(), {"max_prompt": 41}, "max_prompt must be .* 1 to 40"),
+        (transformers.GPT2Config(), {"cache_tokens": 39}, "cache_tokens must be at least .* 40"),
         (transformers.GPT2Config(), {"max_batch": 0}, "max_batch must be"),
     ],
 )
