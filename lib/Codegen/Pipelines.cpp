@@ -57,6 +57,7 @@ using PassAdder = function_ref<void(OpPassManager &function)>;
 static void addKernelPasses(
     OpPassManager &pm, PassAdder addAttentionPasses, PassAdder addMatmulPasses,
     PassAdder addFusionPasses = [](OpPassManager &) {}) {
+  pm.addNestedPass<func::FuncOp>(exec::createAccumulateInPlacePass());
   pm.addPass(exec::createLowerControlFlowPass());
   OpPassManager &function = pm.nest<func::FuncOp>();
   function.addPass(createCheckInputPass());

@@ -30,6 +30,7 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   pm.addPass(nn::createSimplifyLoopsPass());
   pm.addPass(nn::createFoldInCountersPass());
   pm.addPass(createExpandSamplingPass());
+  pm.addPass(createHoistLogitSlicesPass());
   pm.addPass(nn::createCastToComputeDtypePass());
   pm.addPass(nn::createDifferentiatePass());
   pm.addPass(nn::createWidenGradientsPass());
@@ -37,8 +38,12 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   pm.addPass(nn::createSimplifyLoopsPass());
   pm.addPass(createKeepSplitsPass());
   pm.addPass(createPropagatePass());
-  if (trace == Trace::None)
+  // A trace returns every value whole, which leaves nothing to slice.
+  if (trace == Trace::None) {
     pm.addPass(createCheckGathersPass());
+    pm.addPass(createMicrobatchPass());
+    pm.addPass(createChunkLossesPass());
+  }
   pm.addPass(createApplyOptimizerPass());
   if (trace != Trace::None)
     pm.addPass(createTracePass({/*oneRank=*/trace == Trace::OneRank}));

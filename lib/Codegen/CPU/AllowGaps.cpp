@@ -65,7 +65,8 @@ static bool canSkipGaps(const Place &place, const Size &runLength) {
   if (isa<exec::LaunchOp>(step))
     return !step->hasAttr(exec::kTiedAttrName);
   auto matmul = dyn_cast<exec::MatmulOp>(step);
-  if (!matmul || (number >= 2 && number < step->getNumOperands()))
+  if (!matmul || matmul.getInPlace() ||
+      (number >= 2 && number < step->getNumOperands()))
     return false;
   exec::ViewAttr view = number == 0   ? matmul.getLhsView()
                         : number == 1 ? matmul.getRhsView()

@@ -105,6 +105,8 @@ static unsigned align(exec::MatmulOp op, const SymbolRanges &ranges) {
   Size n = op.getRhsView().getNumColumns();
   if ((getNumElements(op.getResult()) * k).getBounds(ranges).max < kEnoughWork)
     return 0;
+  if (op.getInPlace() && !result.areAligned())
+    return 0;
   unsigned numMisaligned = 0;
   for (const auto &[lines, uses] :
        {std::pair(&lhs, n), {&rhs, m}, {&result, k}}) {

@@ -65,8 +65,13 @@ shardc_library(ShardcSPMDTransforms
   Transforms/Propagation/SpreadAxes.cpp
   Transforms/QuantizeParameters.cpp
   Transforms/Slicing/ChunkLosses.cpp
+  Transforms/Slicing/FactorFlow.cpp
+  Transforms/Slicing/Heads.cpp
   Transforms/Slicing/HoistLogitSlices.cpp
   Transforms/Slicing/Microbatch.cpp
+  Transforms/Slicing/Shardings.cpp
+  Transforms/Slicing/SliceLoop.cpp
+  Transforms/Slicing/Slicing.cpp
   Transforms/Trace.cpp
   Transforms/Training/ApplyOptimizer.cpp
   Transforms/Training/UpdateRules.cpp

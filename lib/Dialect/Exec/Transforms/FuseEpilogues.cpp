@@ -202,6 +202,44 @@ static void replaceEpilogue(exec::MatmulOp matmul, Value last) {
   last.replaceAllUsesWith(builder.reshape(matmul, nn::getShape(last)));
 }
 
+/// Whether `sum` is what a loop carries or gives, with any terms added to it.
+static bool isRunningSum(Value sum) {
+  while (sum.hasOneUse()) {
+    Operation *op = sum.getDefiningOp();
+    if (isa<exec::ForOp>(op ? op : sum.getParentBlock()->getParentOp()))
+      return true;
+    auto matmul = dyn_cast_if_present<exec::MatmulOp>(op);
+    if (matmul && matmul.getInPlace())
+      sum = matmul.getBias();
+    else if (isa_and_present<arith::AddFOp, nn::ReshapeOp, nn::ScatterOp>(op))
+      sum = op->getOperand(0);
+    else
+      break;
+  }
+  return false;
+}
+
+/// Lets `matmul` add to a loop's sum in place, and returns whether it can.
+static bool fuseAccumulation(exec::MatmulOp matmul) {
+  Value product = matmul;
+  while (product.hasOneUse() && isa<nn::ReshapeOp>(*product.user_begin()))
+    product = product.user_begin()->getResult(0);
+  if (nn::getElementBytes(product.getType()) < 4 || !product.hasOneUse())
+    return false;
+  auto add = dyn_cast<arith::AddFOp>(*product.user_begin());
+  if (!add || add->getBlock() != matmul->getBlock())
+    return false;
+  Value sum = add.getOperand(add.getLhs() == product ? 1 : 0);
+  if (sum.getParentBlock() != add->getBlock() || !isRunningSum(sum))
+    return false;
+  nn::TensorBuilder builder(add.getLoc(), add);
+  matmul.getBiasMutable().assign(builder.reshape(sum, nn::getShape(matmul)));
+  matmul.setInPlace(true);
+  replaceEpilogue(matmul, add);
+  add.erase();
+  return true;
+}
+
 namespace {
 struct FuseEpiloguesPass
     : exec::impl::FuseEpiloguesPassBase<FuseEpiloguesPass> {
@@ -209,8 +247,8 @@ struct FuseEpiloguesPass
     func::FuncOp function = getOperation();
     SymbolRanges ranges = nn::getSymbolRanges(function);
     for (auto matmul : collectOps<MatmulOp>(function))
-      if (!getElementTypeOrSelf(matmul).isF64() && !matmul.getBias() &&
-          !matmul.getActivation())
+      if (!matmul.getBias() && !matmul.getActivation() &&
+          !fuseAccumulation(matmul) && !getElementTypeOrSelf(matmul).isF64())
         fuse(matmul, ranges);
     IRRewriter rewriter(function);
     (void)runRegionDCE(rewriter, function.getBody());

@@ -125,6 +125,9 @@ static SmallVector<Tie> listTies(Block &block) {
     if (isControlFlow || isa<spmd::AllReduceOp>(op))
       for (auto [result, use] : llvm::zip(op.getResults(), op.getOpOperands()))
         ties.push_back({result, &use, /*isRequired=*/isControlFlow});
+    if (auto matmul = dyn_cast<MatmulOp>(op); matmul && matmul.getInPlace())
+      ties.push_back({op.getOpResult(0), &matmul.getBiasMutable()[0],
+                      /*isRequired=*/true});
     auto fusion = dyn_cast<exec::FusionOp>(op);
     if (!fusion)
       continue;

@@ -38,13 +38,13 @@ static void multiplyWithBlis(const MatmulCall &call, int64_t index) {
                   call.n, 0.0);
     return;
   }
-  double one = 1, zero = 0;
+  double one = 1, beta = call.accumulates ? 1 : 0;
   rntm_t options;
   bli_rntm_init(&options);
   bli_rntm_set_num_threads(1, &options);
   bli_dgemm_ex(getTranspose(call.lhs), getTranspose(call.rhs), call.m, call.n,
                call.k, &one, getMatrix(call.lhs), call.lhs.leadingStride, 1,
-               getMatrix(call.rhs), call.rhs.leadingStride, 1, &zero,
+               getMatrix(call.rhs), call.rhs.leadingStride, 1, &beta,
                getMatrix(call.result), call.result.leadingStride, 1,
                /*cntx=*/nullptr, &options);
 }
@@ -52,7 +52,7 @@ static void multiplyWithBlis(const MatmulCall &call, int64_t index) {
 static void multiplyOnThisThread(const MatmulCall &call,
                                  const TileKernels &kernels,
                                  ProductWorkspace &workspace) {
-  if (call.m == 0 || call.n == 0)
+  if (call.m == 0 || call.n == 0 || (call.k == 0 && call.accumulates))
     return;
   for (int64_t index = 0; index < call.batch; ++index) {
     if (call.dtype == SHARDRT_F64) {
@@ -73,6 +73,7 @@ static void multiplyOnThisThread(const MatmulCall &call,
                      .result = locate(call.result, call.getResultType()),
                      .isRhsPacked = call.isRhsPacked,
                      .bias = call.bias,
+                     .accumulates = call.accumulates,
                      .activation = call.activation},
                     kernels, workspace);
   }

@@ -215,6 +215,8 @@ static bool suitsLibrarysEpilogue(const MatmulCall &call) {
 
 void CublasMatmul::multiply(const MatmulCall &call, MatmulCache &ownCache) {
   auto &cache = static_cast<Cache &>(ownCache);
+  if (call.k == 0 && call.accumulates)
+    return;
   if (call.k == 0)
     return runEpilogue(call, /*hasProduct=*/false);
 
@@ -264,12 +266,12 @@ bool CublasMatmul::tryLibrary(const MatmulCall &call, Problem &problem) {
       return &kWideScales[value];
     return &kNarrowScales[value];
   };
-  checkCublas(getCublasLt().matmul(handle, &problem.operation, getScale(1),
-                                   call.rhs.data, &problem.a, call.lhs.data,
-                                   &problem.b, getScale(0), call.result.data,
-                                   &problem.d, call.result.data, &problem.d,
-                                   &*problem.algorithm, workspace.get(),
-                                   workspaceBytes, gpu.getComputeStream()),
+  checkCublas(getCublasLt().matmul(
+                  handle, &problem.operation, getScale(1), call.rhs.data,
+                  &problem.a, call.lhs.data, &problem.b,
+                  getScale(call.accumulates), call.result.data, &problem.d,
+                  call.result.data, &problem.d, &*problem.algorithm,
+                  workspace.get(), workspaceBytes, gpu.getComputeStream()),
               "multiply matrices");
   return true;
 }

@@ -98,6 +98,7 @@ void MatmulCommand::resolve(const Sizes &allSizes) {
   call.activation = step.activation();
   call.isRhsPacked = step.is_rhs_packed();
   call.hasF32Result = step.has_f32_result();
+  call.accumulates = step.accumulates();
   lhs = resolveOperand(*step.lhs(), call.dtype, m, k);
   rhs = resolveOperand(*step.rhs(), call.dtype, k, n);
   result = resolveOperand(*step.result(), call.getResultType(), m, n);
@@ -143,6 +144,11 @@ void verifyAction(const format::Matmul &step, const StepChecker &checker) {
     failMalformed("there is no bias or activation for a matmul of f64");
   if (step.has_f32_result() && dtype != SHARDRT_F16 && dtype != SHARDRT_BF16)
     failMalformed("a matmul of ", getName(dtype), " widens its result");
+  if (step.accumulates() &&
+      (step.bias() || step.activation() != format::Activation::None ||
+       (getElementBytes(dtype) == 2 && !step.has_f32_result())))
+    failMalformed("a matmul that accumulates has a bias, an activation or a "
+                  "result of halves");
   if (step.bias())
     checker.checkAddress(*step.bias());
   if (step.result()->transposed())

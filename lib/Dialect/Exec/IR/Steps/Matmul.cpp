@@ -28,7 +28,11 @@ LogicalResult MatmulOp::verify() {
   if (result.isTransposed() ||
       (multiplyAll(result.getShape()) != multiplyAll(shape) && !hasPaddedRows))
     return emitOpError("must write its whole result, in contiguous rows");
-  if (getBias() &&
+  if (getInPlace() && (!getBias() || getBias().getType() != getType() ||
+                       nn::getElementBytes(getType()) < 4 || getActivation()))
+    return emitOpError("in place needs a bias of the result's type, which is "
+                       "of f32 or f64, and no activation");
+  if (getBias() && !getInPlace() &&
       multiplyAll(nn::getShape(getBias())) != result.getNumColumns())
     return emitOpError("expects a bias with an element for each column");
   Type given = getElementTypeOrSelf(getLhs()),
@@ -60,7 +64,8 @@ void MatmulOp::write(StepWriter &writer) {
   matmul.rhs = writer.getMatrices(getRhs(), getRhsView());
   matmul.result = writer.getMatrices(getResult(), getResultView());
   matmul.is_rhs_packed = writer.isPacked(getRhs());
-  if (Value bias = getBias())
+  matmul.accumulates = getInPlace();
+  if (Value bias = getBias(); bias && !getInPlace())
     matmul.bias = writer.makeAddress(bias);
   if (std::optional<Activation> activation = getActivation())
     matmul.activation = activation == Activation::Relu

@@ -107,10 +107,14 @@ struct LocalizePass : spmd::impl::LocalizePassBase<LocalizePass> {
     return nn::getTensorType(getLayout(value).getLocalShape(mesh), type);
   }
 
-  /// A sum that is complete is rounded for all but the addition of its bias.
+  /// A sum that is complete is rounded for all but the addition of its bias,
+  /// and a sum over a loop's trips.
   bool takesUnrounded(OpOperand &use) const {
-    return wide.widens(use) &&
-           (isa<arith::ExtFOp>(use.getOwner()) || getLayout(use.get()).partial);
+    Operation *op = use.getOwner();
+    bool addsTrips = nn::findCarry(use) ||
+                     (isa<arith::AddFOp>(op) && op->hasAttr(kWideAttrName));
+    return wide.widens(use) && (isa<arith::ExtFOp>(op) || addsTrips ||
+                                getLayout(use.get()).partial);
   }
 
   Value takePart(nn::TensorBuilder &builder, OpOperand &use) const {
@@ -141,8 +145,10 @@ struct LocalizePass : spmd::impl::LocalizePassBase<LocalizePass> {
       });
       noteParts(builder, op.getResults(), localize(builder, &op, operands));
     }
-    for (Operation &op : local)
+    for (Operation &op : local) {
       op.removeDiscardableAttr(kShardingAttrName);
+      op.removeDiscardableAttr(kWideAttrName);
+    }
   }
 
   void localize(func::FuncOp function) {

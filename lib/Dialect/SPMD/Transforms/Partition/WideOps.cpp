@@ -150,6 +150,12 @@ WideOps spmd::findWideOps(Block &block) {
         parts.push_back(operand);
   };
   for (Operation *op : nn::listOps(block)) {
+    if (op->hasAttr(kWideAttrName)) {
+      addOp(op);
+      for (OpOperand &use : op->getUses())
+        if (std::optional<nn::Carry> carry = nn::findCarry(use))
+          wide.carried.insert(carry->getArgument());
+    }
     if (!combinesWideParts(op))
       continue;
     addOp(op);
