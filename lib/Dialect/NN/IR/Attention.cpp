@@ -3,7 +3,7 @@
 #include "shardc/Dialect/NN/IR/Attention.h"
 
 #include "ExpSum.h"
-#include "shardc/Dialect/NN/IR/Signature.h"
+#include "shardc/Dialect/NN/IR/Notes.h"
 #include "shardc/Dialect/NN/IR/Subscripts.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -350,16 +350,5 @@ void nn::splitOffSinks(Operation *function) {
 }
 
 void nn::noteStoredScores(Operation *op, const Twine &because) {
-  auto function = op->getParentOfType<func::FuncOp>();
-  Builder builder(op);
-  Attribute note = NameLoc::get(
-      builder.getStringAttr("attention stores its scores, because " + because),
-      op->getLoc());
-  SmallVector<Attribute> notes;
-  if (auto earlier = function->getAttrOfType<ArrayAttr>(kNotesAttrName))
-    llvm::append_range(notes, earlier);
-  if (llvm::is_contained(notes, note))
-    return;
-  notes.push_back(note);
-  function->setAttr(kNotesAttrName, builder.getArrayAttr(notes));
+  addNote(op, "attention stores its scores, because " + because);
 }

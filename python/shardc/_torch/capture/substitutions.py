@@ -51,6 +51,9 @@ class _Substitutions(TorchFunctionMode):
             return args[0]
         if func is Tensor.__bool__ and (outcome := find_certain_outcome(args[0])) is not None:
             return outcome
+        if func is getattr(torch.nn.functional, "linear_cross_entropy", None):
+            # Without options it is a linear layer and a loss, which the compiler chunks itself.
+            kwargs = kwargs | {"options": None}
         result = func(*args, **kwargs)
         if func is torch.autograd.grad and not kwargs.get("create_graph"):
             # The graph has the ops of this backward pass, and no sign that they have no history.

@@ -84,7 +84,8 @@ static Operation *keepOpsOnLogits(FactorFlow &flow, Value logits) {
     if (llvm::none_of(nn::listInputs(&op),
                       [&](Value value) { return large.contains(value); }))
       continue;
-    if (!flow.isInLoop(&op)) return &op;
+    if (!flow.isInLoop(&op))
+      return &op;
     kept.insert(&op);
     for (Value result : op.getResults())
       if (flow.isSliced(result) &&
@@ -132,14 +133,15 @@ static LogicalResult chunkHead(const Head &head) {
     return failure();
 
   Operation *obstacle = nullptr;
-for (const TokenFactor &factor : listTokenFactors(head, ranges)) {
+  for (const TokenFactor &factor : listTokenFactors(head, ranges)) {
     FactorFlow flow(*head.op->getBlock(), factor.size,
                     [](Operation *) { return true; });
     if (factor.rows <= 1 || failed(flow.seed(logits, factor.position)))
       continue;
     flow.spread();
     obstacle = keepOpsOnLogits(flow, logits);
-if (obstacle) continue;
+    if (obstacle)
+      continue;
     Slicing slicing(factor.size, factor.axes);
     cutEvenly(slicing,
               std::max<int64_t>(
@@ -149,12 +151,18 @@ if (obstacle) continue;
              countElements(value) == count;
     };
     buildSliceLoops(flow, slicing, {.remakes = remakes});
-    return success(); }
-if (isa_and_present<func::ReturnOp>(obstacle))
- nn::addNote(head.op, "the logits are stored whole, because they are a result. Return only the loss to have them made in chunks");
-else if (obstacle)
- nn::addNote(head.op, "the logits are stored whole, because " + obstacle->getName().getStringRef() + " needs all tokens at once");
-return failure(); }
+    return success();
+  }
+  if (isa_and_present<func::ReturnOp>(obstacle))
+    nn::addNote(head.op,
+                "the logits are stored whole, because they are a result. "
+                "Return only the loss to have them made in chunks");
+  else if (obstacle)
+    nn::addNote(head.op, "the logits are stored whole, because " +
+                             obstacle->getName().getStringRef() +
+                             " needs all tokens at once");
+  return failure();
+}
 
 namespace {
 struct ChunkLossesPass : spmd::impl::ChunkLossesPassBase<ChunkLossesPass> {

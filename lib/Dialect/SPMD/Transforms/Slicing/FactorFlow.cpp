@@ -30,6 +30,11 @@ using nn::FactorKind;
 // One op
 //===----------------------------------------------------------------------===//
 
+bool spmd::hasProducts(Operation *op) {
+  std::optional<nn::ShardingRule> rule = nn::findShardingRule(op);
+  return rule && !rule->contractions.empty();
+}
+
 static std::optional<nn::ShardingRule> findSlicingRule(Operation *op) {
   if (!isa<ConstrainOp>(op))
     return nn::findShardingRule(op);
@@ -160,6 +165,10 @@ void FactorFlow::spread() {
       numConflicts += failed(visitLoop(loop));
     else
       visit(&op);
+    if (!cuts.contains(&op))
+      for (Value operand : op.getOperands())
+        if (isSliced(operand))
+          stacked.insert(operand);
   }
 }
 
@@ -185,6 +194,14 @@ void FactorFlow::visit(Operation *op) {
     if (isSliced(operand))
       return;
   }
+
+  // The gradient of a product of all rows with all rows sums over rows that are
+  // stacked anyway. In the loop, it would need one more pass.
+  if (cut->combiner && isSliced(source->get()) &&
+      llvm::all_of(op->getOperands(), [&](Value operand) {
+        return !isSliced(operand) || stacked.contains(operand);
+      }))
+    return;
 
   for (auto [result, position] : zip_equal(op->getResults(), cut->results)) {
     if (position)
@@ -308,7 +325,7 @@ LogicalResult FactorFlow::spreadInLoop(nn::ForOp loop,
   };
 
   for (size_t known = 0; known != positions.size();) {
-known = positions.size();
+    known = positions.size();
     for (Operation *op : ops) {
       if (isa<nn::ForOp, nn::YieldOp>(op)) {
         OpCut cut;

@@ -30,6 +30,9 @@ struct Need {
   std::optional<Position> position;
 };
 
+/// Whether `op` is a matmul, a convolution or the like.
+bool hasProducts(Operation *op);
+
 /// Finds the ops of a block that work on one factor, such as the batch, from
 /// their sharding rules. It changes nothing.
 class FactorFlow {
@@ -88,6 +91,8 @@ private:
   DenseMap<Value, nn::Combiner> combiners;
   DenseMap<Operation *, OpCut> cuts;
   DenseSet<Operation *> inLoop, joins;
+  /// Values that are made in slices, and that an op so far needs whole.
+  DenseSet<Value> stacked;
   unsigned numConflicts = 0;
 };
 

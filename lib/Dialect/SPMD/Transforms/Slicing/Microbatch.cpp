@@ -102,12 +102,9 @@ static DenseSet<Operation *> findModelOps(func::FuncOp function) {
              nn::ArgumentRole::Parameter;
     return found.contains(value.getDefiningOp());
   };
-  for (Operation *op : nn::listOps(function.front())) {
-    std::optional<nn::ShardingRule> rule = nn::findShardingRule(op);
-    if ((rule && !rule->contractions.empty()) ||
-        llvm::any_of(nn::listInputs(op), isFromModel))
+  for (Operation *op : nn::listOps(function.front()))
+    if (hasProducts(op) || llvm::any_of(nn::listInputs(op), isFromModel))
       found.insert(op);
-  }
   return found;
 }
 
@@ -139,21 +136,42 @@ static FactorFlow followBatch(ArrayRef<Value> inputs,
   return best;
 }
 
-/// The axes that split the batch in most of the loop's values.
+/// The axes that split the batch for most of the loop's ops.
 static Axes findBatchAxes(const FactorFlow &flow) {
   SmallVector<std::pair<Axes, unsigned>> votes = {{}};
   for (Operation &op : flow.getBlock()) {
-    for (Value result : op.getResults()) {
-      if (!flow.isSliced(result))
+    if (!flow.isInLoop(&op))
+      continue;
+    for (auto [use, position] : flow.listNeeds(&op, *flow.findCut(&op))) {
+      if (!position)
         continue;
-      Axes axes = Slicing::findAxes(getLayout(result),
-                                    *flow.findPosition(result), flow.getSize());
+      Axes axes = Slicing::findAxes(getDemand(*use), *position, flow.getSize());
       auto *vote = llvm::find_if(
           votes, [&](const auto &each) { return each.first == axes; });
       ++(vote == votes.end() ? votes.emplace_back(axes, 0) : *vote).second;
     }
   }
   return llvm::max_element(votes, llvm::less_second())->first;
+}
+
+/// Notes an op that needs the whole batch, if products follow it out of the
+/// loop.
+static void noteUnslicedWork(const FactorFlow &flow) {
+  DenseMap<Operation *, Operation *> causes;
+  for (Operation &op : flow.getBlock()) {
+    if (flow.isInLoop(&op))
+      continue;
+    Operation *cause = nullptr;
+    for (Value input : nn::listInputs(&op))
+      if (!cause)
+        cause =
+            flow.isSliced(input) ? &op : causes.lookup(input.getDefiningOp());
+    causes[&op] = cause;
+    if (cause && hasProducts(&op))
+      return nn::addNote(cause, cause->getName().getStringRef() +
+                                    " needs the whole batch, so not all work "
+                                    "after it is in microbatches");
+  }
 }
 
 static LogicalResult sliceBatch(func::FuncOp function, int64_t count) {
@@ -185,8 +203,12 @@ static LogicalResult sliceBatch(func::FuncOp function, int64_t count) {
            << " would change the result: " << loops.barrier->getName()
            << " combines the rows of the whole batch here, as batch statistics "
               "do, and each row's later work depends on that";
+  noteUnslicedWork(flow);
   if (loops.count > 1)
-    nn::addNote(loops.barrier, "microbatches need what " + loops.barrier->getName().getStringRef() + " gives for the whole batch, so the work before it runs twice");
+    nn::addNote(
+        loops.barrier,
+        "microbatches need what " + loops.barrier->getName().getStringRef() +
+            " gives for the whole batch, so the work before it runs twice");
 
   Size rows = Size::chunk(all, count, 0);
   slicing.cut(rows,

@@ -154,10 +154,8 @@ SmallVector<SlicedOp, 0> SliceLoopBuilder::listSteps() const {
   };
   // A product that is needed whole as well would be computed twice.
   auto isWorthRemaking = [&](OpResult result) {
-    std::optional<nn::ShardingRule> rule =
-        nn::findShardingRule(result.getOwner());
     return options.remakes(result) &&
-           (!rule || rule->contractions.empty() ||
+           (!hasProducts(result.getOwner()) ||
             result.getNumUses() <= needs[result].size());
   };
 

@@ -144,7 +144,7 @@ Value Slicing::resizeRows(nn::TensorBuilder &builder, Value input,
   };
   auto region =
       PerRankOp::create(builder, nn::getTensorType(to.getShape(), element),
-                        input, list(from), list(to), /*unchecked=*/false);
+                        input, list(from), list(to), /*unchecked=*/true);
 
   Shape shape = aligned.getLocalShape(mesh);
   auto [outer, own, inner] = splitAround(aligned.dims[position.dim], position);
