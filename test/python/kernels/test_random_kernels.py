@@ -34,9 +34,12 @@ class Generator:
         steps += [self.gather, self.scatter, self.contract, self.contract]
         return steps
 
+    def first_value(self):
+        return self.graph.input([self.size() for _ in range(3)], self.dtype)
+
     def build(self):
         steps = self.list_steps()
-        self.values.append(self.graph.input([self.size() for _ in range(3)], self.dtype))
+        self.values.append(self.first_value())
         for _ in range(self.random.randint(3, 16)):
             x = self.random.choice(self.values[-2:] * 4 + self.values)
             value = (self.random.choice(steps) if x.shape else self.broadcast)(x)

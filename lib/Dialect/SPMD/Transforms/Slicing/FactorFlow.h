@@ -61,6 +61,7 @@ public:
   /// How many ops stopped the factor, or had it in two places.
   unsigned countConflicts() const { return numConflicts; }
 
+  unsigned countOpsInLoop() const { return inLoop.size(); }
   bool isInLoop(Operation *op) const { return inLoop.contains(op); }
   /// Whether `value` is made in slices, by an op in the loop.
   bool isSliced(Value value) const;

@@ -108,23 +108,26 @@ static DenseSet<Operation *> findModelOps(func::FuncOp function) {
   return found;
 }
 
-/// The first of `inputs` has the batch. Another may have its length by chance,
-/// as a shared mask may, and then does not line up with it in the ops.
-static FactorFlow followBatch(ArrayRef<Value> inputs,
+/// The batch is dimension 0 of the input from which most ops can be sliced.
+/// Another input may have that length by chance, as a shared mask may, and then
+/// does not line up with it in the ops.
+static FactorFlow followBatch(Block &block, ArrayRef<Value> inputs,
                               const DenseSet<Operation *> &modelOps) {
-  Size size = nn::getShape(inputs.front()).front();
   auto follow = [&](ArrayRef<Value> seeds) {
-    FactorFlow flow(*Value(inputs.front()).getParentBlock(), size,
+    FactorFlow flow(block, nn::getShape(seeds.front()).front(),
                     [&](Operation *op) { return modelOps.contains(op); });
     for (Value seed : seeds)
       (void)flow.seed(seed, {});
     flow.spread();
     return flow;
   };
-  SmallVector<Value> seeds = {inputs.front()};
+  auto reaches = llvm::map_to_vector(
+      inputs, [&](Value input) { return follow(input).countOpsInLoop(); });
+  SmallVector<Value> seeds = {
+      inputs[llvm::max_element(reaches) - reaches.begin()]};
   FactorFlow best = follow(seeds);
-  for (Value input : inputs.drop_front()) {
-    if (nn::getShape(input).front() != size)
+  for (Value input : inputs) {
+    if (input == seeds.front() || nn::getShape(input).front() != best.getSize())
       continue;
     seeds.push_back(input);
     FactorFlow flow = follow(seeds);
@@ -188,7 +191,7 @@ static LogicalResult sliceBatch(func::FuncOp function, int64_t count) {
 
   prepareForSlicing(function);
   DenseSet<Operation *> modelOps = findModelOps(function);
-  FactorFlow flow = followBatch(inputs, modelOps);
+  FactorFlow flow = followBatch(function.front(), inputs, modelOps);
   Slicing slicing(flow.getSize(), findBatchAxes(flow));
   const Size &all = slicing.getRowsPerRank();
   if (all.getBounds(nn::getSymbolRanges(function)).max <= 1)
