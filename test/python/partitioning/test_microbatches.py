@@ -172,7 +172,8 @@ def test_arguments_without_a_batch():
     args = rows_of(1, 6), rows_of(6, 6, 4), scale, torch.ones(6, 6).tril().bool()
     whole = shardc.compile(model, args, Mesh(dp=1), grad=["*"])
     program = check_step(model, args, microbatches=6)
-    assert program.flops == whole.flops and program.peak_bytes < whole.peak_bytes
+    assert program.flops == whole.flops
+    assert program.peak_bytes < whole.peak_bytes
 
 
 @pytest.mark.parametrize(
@@ -296,7 +297,8 @@ def test_chunks_keep_the_work_and_the_traffic(plan, chunks_of):
     whole = shardc.compile(model, args, mesh, grad=["*"], **options)
     chunks_of(12)
     program = check_step(model, args, mesh, **options)
-    assert program.flops == whole.flops and total_bytes(program) == total_bytes(whole)
+    assert program.flops == whole.flops
+    assert total_bytes(program) == total_bytes(whole)
     assert program.peak_bytes < whole.peak_bytes
     assert_traffic_is_as_listed(program, lambda: program(*args))
 
@@ -319,7 +321,8 @@ def test_ops_around_the_logits(loss, chunks_of):
     whole = shardc.compile(model, args, Mesh(dp=1), grad=["*"])
     chunks_of(16)
     program = check_step(model, args)
-    assert program.flops <= whole.flops and program.peak_bytes < 0.9 * whole.peak_bytes
+    assert program.flops <= whole.flops
+    assert program.peak_bytes < 0.9 * whole.peak_bytes
 
 
 @pytest.mark.targets("cpu", "cuda")
@@ -351,7 +354,8 @@ def test_large_logits_are_chunked_unless_they_are_a_result():
         shardc.compile(model, (*args, flag), Mesh(dp=1), grad=["*"]) for flag in (False, True)
     )
     assert chunked.peak_bytes < 8192 * 50_000 * 4 / 4
-    assert "stored whole" in returned.explain() and "stored whole" not in chunked.explain()
+    assert "stored whole" in returned.explain()
+    assert "stored whole" not in chunked.explain()
 
 
 @pytest.mark.skipif(not hasattr(F, "linear_cross_entropy"), reason="this PyTorch lacks it")

@@ -54,7 +54,9 @@ static SmallVector<TokenFactor> listTokenFactors(const Head &head,
                         multiplyAll(sizes.drop_front(index + 1))};
       Axes axes = Slicing::findAxes(layout, position, size);
       int64_t rows = Slicing(size, axes).getRowsPerRank().getBounds(ranges).max;
-      factors.push_back({position, size, axes, rows});
+      auto *shorter = llvm::find_if(
+          factors, [&](const TokenFactor &other) { return other.rows < rows; });
+      factors.insert(shorter, {position, size, axes, rows});
     }
   };
   for (unsigned dim : head.tokenDims) {
@@ -69,9 +71,6 @@ static SmallVector<TokenFactor> listTokenFactors(const Head &head,
               }));
     }
   }
-  llvm::stable_sort(factors, [](const auto &lhs, const auto &rhs) {
-    return lhs.rows > rhs.rows;
-  });
   return factors;
 }
 
