@@ -67,6 +67,8 @@ def compile(
         memory_limit: The most bytes of tensors that a rank may hold, weights included.
         cost_model: What to assume of the links between ranks.
         strict: Whether a `GatherWarning` is an error.
+        microbatches: Into how many slices each rank cuts dimension 0 of its arguments. They run
+            one after another, which takes less memory and gives the same results.
         target: "cpu" or "cuda". Compiling for GPUs needs none.
         devices: For "cuda", the index of each rank's GPU. By default rank r uses GPU r, a
             process of a job that of its local rank, and a single rank that of its model or

@@ -26,6 +26,7 @@ class FlagOptions(TypedDict, total=False):
     memory_limit: float | None
     cost_model: CostModel | None
     strict: bool
+    microbatches: int
     target: str
 
 

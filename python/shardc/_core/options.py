@@ -30,6 +30,7 @@ def compiler_flags(
     memory_limit: float | None = None,
     cost_model: CostModel | None = None,
     strict: bool = False,
+    microbatches: int = 1,
 ) -> list[str]:
     """Checks the types. The ranges are the compiler's to check."""
     if target not in ("cpu", "cuda"):
@@ -43,6 +44,8 @@ def compiler_flags(
         raise Error(f"overlap must be True or False, not {model.overlap!r}")
     if not isinstance(strict, bool):
         raise Error(f"strict must be True or False, not {strict!r}")
+    if isinstance(microbatches, bool) or not isinstance(microbatches, numbers.Integral):
+        raise Error(f"microbatches must be a whole number, not {microbatches!r}")
     values = {
         "target": target,
         "wire-format": wire_format,
@@ -52,6 +55,7 @@ def compiler_flags(
         "bucket-bytes": _number("bucket_bytes", model.bucket_bytes),
         "overlap": None if model.overlap is None else str(model.overlap).lower(),
         "strict": "true" if strict else None,
+        "microbatches": None if microbatches == 1 else str(microbatches),
     }
     return [f"--{name}={value}" for name, value in values.items() if value]
 

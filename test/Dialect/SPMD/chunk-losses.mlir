@@ -1,4 +1,4 @@
-// RUN: shard-opt %s --spmd-partition="loss-chunk=4 memory-limit=1000000" | FileCheck %s
+// RUN: shard-opt %s --spmd-partition="loss-chunk=4 memory-limit=1000000" --mlir-print-local-scope | FileCheck %s
 // RUN: shard-opt %s --spmd-partition | FileCheck %s --check-prefix=WHOLE
 // RUN: shard-opt %s --spmd-partition="loss-chunk=0" | FileCheck %s --check-prefix=WHOLE
 

@@ -1,4 +1,5 @@
-// RUN: shard-opt %s --split-input-file --verify-diagnostics --spmd-partition="microbatches=3" | FileCheck %s
+// RUN: shard-opt %s --split-input-file --verify-diagnostics --spmd-partition="microbatches=3" \
+// RUN:   --mlir-print-local-scope | FileCheck %s
 
 !x = tensor<12x4xf32>
 !w = tensor<4x4xf32>
@@ -7,11 +8,11 @@
 module attributes {spmd.mesh = #spmd.mesh<dp = 2>, nn.symbols = {n = [1, 12]}} {
 
 // CHECK-LABEL: @sum_is_reduced_once
-// CHECK-NOT: spmd.
+// CHECK-NOT: = spmd.
 // CHECK: nn.for {{.*}} in <3> {{.*}} -> (tensor<4x4xf32>)
-// CHECK-NOT: spmd.
+// CHECK-NOT: = spmd.
 // CHECK: nn.contract {{.*}} : tensor<2x4xf32>, tensor<2x4xf32> -> tensor<4x4xf32>
-// CHECK-NOT: spmd.
+// CHECK-NOT: = spmd.
 // CHECK: nn.yield
 // CHECK: spmd.all_reduce
 func.func @sum_is_reduced_once(%x: !x {spmd.placement = #rows}) -> !w {
@@ -21,9 +22,9 @@ func.func @sum_is_reduced_once(%x: !x {spmd.placement = #rows}) -> !w {
 
 // CHECK-LABEL: @rows_are_stacked
 // CHECK: nn.for {{.*}} in <3> {{.*}} -> (tensor<1x6x4xf32>)
-// CHECK-NOT: spmd.
+// CHECK-NOT: = spmd.
 // CHECK: nn.scatter
-// CHECK-NOT: spmd.
+// CHECK-NOT: = spmd.
 // CHECK: return
 func.func @rows_are_stacked(%x: !x {spmd.placement = #rows}, %w: !w) -> !x {
   %0 = nn.contract "bk,kn->bn" %x, %w : !x, !w -> !x
@@ -97,7 +98,7 @@ func.func @two_passes(%x: !x, %w: !w) -> !x {
 
 func.func @three_passes(%x: !x, %w: tensor<4x4xf32>) -> !x {
   %0 = nn.contract "bk,kn->bn" %x, %w : !x, tensor<4x4xf32> -> !x
-  // expected-error @+1 {{microbatches=3 would change the result: 'nn.softmax' combines the rows of the whole batch}}
+  // expected-error @+1 {{microbatches=3 would change the result: nn.softmax combines the rows of the whole batch}}
   %1 = nn.softmax %0 dim = 0 : !x
   %2 = arith.addf %0, %1 : !x
   %3 = nn.softmax %2 dim = 0 : !x

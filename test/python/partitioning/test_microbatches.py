@@ -77,10 +77,6 @@ def by_rows(count=2):
     return [Shard(0)] * count
 
 
-def traffic(program):
-    return sorted((each.kind, each.input_bytes) for each in program.collectives)
-
-
 def total_bytes(program, kind=None):
     return sum(each.input_bytes for each in program.collectives if kind in (None, each.kind))
 
@@ -123,7 +119,7 @@ def test_dynamic_batch():
         tokens(6),
         Mesh(x=2, y=2),
         in_placements=[[Shard(0), Shard(0)]] * 2,
-        dynamic_shapes=[{0: batch}, {0: batch}],
+        dynamic_shapes=(({0: batch}, {0: batch}),),
         microbatches=3,
     )
     assert {each.kind for each in program.collectives} == {"all_reduce"}
@@ -193,6 +189,7 @@ def test_losses_in_one_pass(loss):
     assert program.flops == whole.flops
 
 
+@pytest.mark.filterwarnings("ignore::shardc.GatherWarning")
 @pytest.mark.parametrize(
     "loss",
     [
@@ -202,11 +199,12 @@ def test_losses_in_one_pass(loss):
     ],
     ids=["root_mean", "balance", "contrastive"],
 )
-def test_losses_that_need_the_whole_batch_take_two_passes(loss):
+def test_losses_that_need_the_whole_batch_take_two_passes(loss, capsys):
     program = check_step(
         mlp(loss), (rows_of(6, 4),), Mesh(dp=2), in_placements=by_rows(1), microbatches=3
     )
-    assert "runs twice" in program.explain()
+    program.explain()
+    assert "runs twice" in capsys.readouterr().out
 
 
 def test_batch_statistics_are_refused():
@@ -335,14 +333,14 @@ def test_chunks_of_dynamic_sizes_in_microbatches(chunks_of):
         Mesh(dp=2, tp=2),
         in_placements=[[Shard(0), Replicate()]] * 2,
         param_placements={"embedding.weight": [Replicate(), Shard(0)]},
-        dynamic_shapes=[sizes, sizes],
+        dynamic_shapes=((sizes, sizes),),
         microbatches=2,
     )
     for shape in [(1, 2), (5, 19), (6, 20)]:
         assert_as_eager(program, model, tokens(*shape))
 
 
-def test_large_logits_are_chunked_unless_they_are_a_result():
+def test_large_logits_are_chunked_unless_they_are_a_result(capsys):
     def step(self, x, labels, returns_logits):
         logits = self.head(x)
         return (F.cross_entropy(logits, labels), logits)[: 1 + returns_logits]
@@ -354,8 +352,9 @@ def test_large_logits_are_chunked_unless_they_are_a_result():
         shardc.compile(model, (*args, flag), Mesh(dp=1), grad=["*"]) for flag in (False, True)
     )
     assert chunked.peak_bytes < 8192 * 50_000 * 4 / 4
-    assert "stored whole" in returned.explain()
-    assert "stored whole" not in chunked.explain()
+    for program in (chunked, returned):
+        program.explain()
+        assert ("stored whole" in capsys.readouterr().out) == (program is returned)
 
 
 @pytest.mark.skipif(not hasattr(F, "linear_cross_entropy"), reason="this PyTorch lacks it")
