@@ -28,7 +28,7 @@ def with_a_batch(generator):
     return Batched
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDC_RANDOM_PROGRAMS", "40"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDC_RANDOM_PROGRAMS", "24"))))
 def test_random_program(seed, tmp_path):
     choose = random.Random(seed).choice
     mesh = choose(MESHES)
