@@ -37,6 +37,7 @@ shardc_library(ShardcCodegenGPU
   GPU/Exponentials.cpp
   GPU/FuseGroupedMatmuls.cpp
   GPU/GridBuilder.cpp
+  GPU/GroupedMatmul.cpp
   GPU/LowerToThreads.cpp
   GPU/MergeProjections.cpp
   GPU/MergeScatters.cpp

@@ -126,6 +126,7 @@ void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
       pm,
       [](OpPassManager &function) {
         function.addPass(createLowerAttentionPass());
+        function.addPass(createLowerGroupedMatmulsPass());
       },
       [](OpPassManager &function) {
         function.addPass(exec::createLowerContractionsPass({/*halves=*/true}));
@@ -141,6 +142,7 @@ void codegen::buildGPUPipeline(OpPassManager &pm) {
       pm,
       [](OpPassManager &function) {
         function.addPass(createFuseAttentionPass());
+        function.addPass(createFuseGroupedMatmulsPass());
       },
       [](OpPassManager &function) {
         function.addPass(exec::createLowerContractionsPass({/*halves=*/true}));

@@ -19,15 +19,24 @@ using namespace shardc;
 using namespace shardc::codegen;
 using namespace shardc::exec;
 
+/// Null unless `use` is the right operand of a matmul.
+static exec::ViewAttr findRhsView(OpOperand &use) {
+  if (auto matmul = dyn_cast<exec::MatmulOp>(use.getOwner());
+      matmul && &use == &matmul.getRhsMutable())
+    return matmul.getRhsView();
+  auto grouped = dyn_cast<exec::GroupedMatmulOp>(use.getOwner());
+  return grouped && &use == &grouped.getRhsMutable() && !grouped.getOuter()
+             ? grouped.getRhsView()
+             : nullptr;
+}
+
 /// The view of the first matrix, if `use` is the right operand of a matmul that
 /// reads it as a stack of dense matrices: all of them, or those of one trip.
 /// Otherwise null.
 static exec::ViewAttr findMatrix(OpOperand &use) {
-  auto matmul = dyn_cast<exec::MatmulOp>(use.getOwner());
-  if (!matmul || &use != &matmul.getRhsMutable() ||
-      getElementTypeOrSelf(matmul).isF64())
+  exec::ViewAttr view = findRhsView(use);
+  if (!view || getElementTypeOrSelf(use.get()).isF64())
     return {};
-  exec::ViewAttr view = matmul.getRhsView();
   const Size &rows = view.getNumRows(), &columns = view.getNumColumns();
   Shape strides = view.isTransposed() ? Shape{1, rows} : Shape{columns, 1};
   if (ArrayRef(view.getStrides()).take_back(2) != ArrayRef(strides))

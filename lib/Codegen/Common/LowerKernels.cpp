@@ -11,7 +11,7 @@ static FailureOr<Kernel> analyze(func::FuncOp function, const Size &rows,
                                  const SymbolRanges &ranges) {
   // Only the target knows what may come before and after a product.
   for (Operation &op : llvm::reverse(function.front()))
-    if (isa<nn::AttendOp, nn::ContractOp>(op))
+    if (isa<nn::AttendOp, nn::ContractOp, nn::GroupedMatmulOp>(op))
       return Kernel{function, ranges, rows, &op, {}};
 
   FailureOr<SmallVector<RowPass>> passes = planRowPasses(function, rows);

@@ -26,6 +26,9 @@ void emitScatters(GridBuilder &builder, const Kernel &kernel);
 LogicalResult verifyAttention(const Kernel &kernel);
 void emitAttention(GridBuilder &builder, const Kernel &kernel);
 
+/// For a kernel that `--gpu-fuse-grouped-matmuls` may have made.
+FailureOr<KernelNeeds> emitGroupedMatmul(const Kernel &kernel);
+
 } // namespace shardc::codegen
 
 #endif // SHARDC_LIB_CODEGEN_GPU_EMITTERS_H

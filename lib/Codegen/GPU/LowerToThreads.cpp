@@ -20,6 +20,8 @@ using namespace shardc;
 using namespace shardc::codegen;
 
 static FailureOr<KernelNeeds> lowerKernel(const Kernel &kernel) {
+  if (isa_and_present<nn::GroupedMatmulOp>(kernel.loneStage))
+    return emitGroupedMatmul(kernel);
   bool isAttention = kernel.loneStage && !isFusible(kernel.loneStage);
   if (isAttention && failed(verifyAttention(kernel)))
     return failure();

@@ -111,7 +111,59 @@ static Value separateGroups(HloBuilder &b, Value input, int64_t ragged,
                 spread);
 }
 
-/// Every group is multiplied over the whole ragged dimension, under a mask.
+/// The group of each of `count` indices. Those past the last group get the
+/// number of groups, which to `nn.routed_matmul` is none.
+static Value findGroups(HloBuilder &b, Value sizes, const Size &count) {
+  Value ends = b.broadcast(b.scan(Combiner::Sum, sizes, 0), {1},
+                           {count, getShape(sizes).front()});
+  Value isBefore = b.less(b.positions(0, ends), ends);
+  Value passed = b.select(isBefore, b.zeros(ends.getType()),
+                          b.fill(ends.getType(), Size(1)));
+  return b.reduce(Combiner::Sum, passed, {1});
+}
+
+/// The ragged products of a mixture of experts and of its gradients, which have
+/// one contracted dimension and no batch. Null for any other.
+static Value buildRoutedDot(SourceOp &op, HloBuilder &b, DotOperand lhs,
+                            DotOperand rhs, int64_t ragged,
+                            ArrayRef<int64_t> groupDims) {
+  Type type = chooseSumType(op, b);
+  bool isOuter = groupDims.empty();
+  if (!isa<FloatType>(type) || !lhs.batch.empty() || !rhs.batch.empty() ||
+      lhs.contracted.size() != 1 || rhs.contracted.size() != 1 ||
+      getRank(lhs.value) != 2 || getRank(rhs.value) != (isOuter ? 2 : 3) ||
+      getRank(op[2]) != 1)
+    return nullptr;
+  Ints order(groupDims);
+  order.push_back(rhs.contracted.front());
+  requireDims(order, getRank(rhs.value), "ragged_dot_dimension_numbers");
+  llvm::append_range(order, getOtherDims(order, getRank(rhs.value)));
+  Value left = b.transpose(lhs.value, {ragged, 1 - ragged});
+  Value right = b.transpose(rhs.value, order);
+  Shape shape = getShape(left), other = getShape(right);
+  Size groups = getShape(op[2]).front();
+  if (isOuter ? other[0] != shape[0]
+              : other[0] != groups || other[1] != shape[1])
+    return nullptr;
+
+  // Halves are read as they are, and summed in f32.
+  Type given = op.getOperandElementType(0);
+  if (!type.isF32() || !isa<FloatType>(given) ||
+      given != op.getOperandElementType(1)) {
+    left = b.cast(left, given, type);
+    right = b.cast(right, op.getOperandElementType(1), type);
+  }
+  Value ids =
+      findGroups(b, b.toIndex(op[2], op.getOperandElementType(2)), shape[0]);
+  shape =
+      isOuter ? Shape{groups, shape[1], other[1]} : Shape{shape[0], other[2]};
+  Value product = RoutedMatmulOp::create(
+      b, getTensorType(shape, type),
+      isOuter ? GroupedForm::Outer : GroupedForm::Plain, left, right, ids,
+      /*lenient=*/true);
+  return b.cast(product, type, op.getResultElementType());
+}
+
 static Value convertRaggedDot(SourceOp &op, HloBuilder &b) {
   Fields fields = op.getFields("ragged_dot_dimension_numbers", kFields);
   DotOperand lhs = getDotOperand(op, fields, 0),
@@ -131,7 +183,10 @@ static Value convertRaggedDot(SourceOp &op, HloBuilder &b) {
           "it must have a group dimension just if the ragged one is free");
   if (llvm::is_contained(lhs.batch, ragged))
     return buildDot(op, b, lhs, rhs);
+  if (Value product = buildRoutedDot(op, b, lhs, rhs, ragged, groupDims))
+    return product;
 
+  // Every group is multiplied over the whole ragged dimension, under a mask.
   if (isFree) {
     Ints freeDims = getOtherDims(order, rank);
     order = lhs.batch;

@@ -78,6 +78,7 @@ shardc_library(ShardcNNTransforms
   Transforms/Raise/Piece.cpp
   Transforms/Raise/RaiseAttention.cpp
   Transforms/Raise/RaiseComposites.cpp
+  Transforms/Raise/RaiseExperts.cpp
   Transforms/Raise/RaiseLosses.cpp
   Transforms/Raise/RaiseNorms.cpp
   Transforms/Raise/RaiseSoftmax.cpp

@@ -29,6 +29,28 @@ STOP_GRADIENT = define("stop_gradient", "Tensor x")
 FAIL_IF = define("fail_if", "Tensor x, Tensor condition, str message")
 
 
+def _routed_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor, transposed: bool
+) -> Tensor:
+    matrices = weight.mT[ids] if transposed else weight[ids]
+    product = (x[..., None] * matrices).sum(-2, dtype=x.dtype)
+    return product if bias is None else product + bias[ids]
+
+
+# Multiplies `x[t, j]` by `weight[ids[t, j]]`. Autograd follows it through its pieces.
+_LIBRARY.define(
+    "routed_linear(Tensor x, Tensor weight, Tensor? bias, Tensor ids, bool transposed) -> Tensor"
+)
+_LIBRARY.impl("routed_linear", _routed_linear, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
+ROUTED_LINEAR: OpOverload = torch.ops.shardc.routed_linear.default
+# `aten._grouped_mm` of rows, without its limits on dtypes and strides.
+GROUPED_MM = define(
+    "grouped_mm",
+    "Tensor x, Tensor weight, Tensor ends",
+    lambda x, weight, _: x.new_empty(x.shape[0], weight.shape[2]),
+)
+
+
 # The markers of a scan. See capture/loops.py.
 
 

@@ -66,7 +66,7 @@ class ShardedGenerator(Generator):
 
     def list_steps(self):
         composites = [self.softmax, self.layer_norm, self.loss, self.attention, self.extreme]
-        composites += [self.statistic, self.order, self.window, self.unwindow]
+        composites += [self.statistic, self.order, self.window, self.unwindow, self.experts]
         return super().list_steps() + composites + [self.constrain] * 6
 
     def build_sharded(self):
@@ -233,6 +233,49 @@ class ShardedGenerator(Generator):
             f" : {x.type}, {key.type}, {value.type} -> {{type}}",
             x.shape,
             scores.softmax(-1) @ value.expected,
+        )
+
+    def experts(self, x):
+        graph, choose = self.graph, self.random.choice
+        *tokens, hidden = x.shape
+        tokens, count, inner, out = math.prod(tokens), choose([1, 2, 5]), self.size(), self.size()
+        choices, parts, interleaved = choose([1, 2]), choose([1, 2]), choose([False, True])
+        x, routing = graph.reshape(x, [tokens, hidden]), self.shaped([tokens, choices])
+        ids = graph.input([tokens, choices], torch.int64, 0, count + 1)
+        operands, text = (
+            [x, ids, routing],
+            f"nn.experts {x.name}[{ids.name}] routing {routing.name}",
+        )
+
+        def project(keyword, rows, sides):
+            """Adds the operands, and gives each expert's product."""
+            nonlocal text
+            transposed = choose([False, True])
+            operands.append(weight := self.shaped([count, *sides[:: -1 if transposed else 1]]))
+            text += f" {keyword} {'transposed ' * transposed}{weight.name}"
+            rows = rows @ (weight.expected.mT if transposed else weight.expected)
+            if choose([False, True]):
+                operands.append(bias := self.shaped([count, sides[1]]))
+                text += f" bias {bias.name}"
+                rows = rows + bias.expected[:, None]
+            return rows
+
+        rows = project("up" + " interleaved" * interleaved, x.expected, [hidden, parts * inner])
+        (width,) = graph.evaluate([inner])
+        first, last = (
+            rows[..., part::parts] if interleaved else rows.narrow(-1, part * width, width)
+            for part in (0, parts - 1)
+        )
+        rows = project("down", first.tanh() * last, [inner, out])
+        shares = (routing.expected * (ids.expected == torch.arange(count)[:, None, None])).sum(-1)
+        arguments = ", ".join(f"%part{part}: tensor<f64>" for part in range(parts))
+        return graph.add(
+            f"{text} : ({', '.join(y.type for y in operands)}) -> {{type}} {{{{ ^bb0({arguments}):"
+            " %gate = math.tanh %part0 : tensor<f64>"
+            f" %both = arith.mulf %gate, %part{parts - 1} : tensor<f64>"
+            " nn.yield %both : tensor<f64> }}",
+            [tokens, out],
+            (rows * shares[..., None]).sum(0),
         )
 
     def extreme(self, x):

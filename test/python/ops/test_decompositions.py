@@ -85,12 +85,6 @@ def test_results_and_gradients(functions, args):
     check_gradients_of_each(functions, args, "last_and_first")
 
 
-def test_grouped_products_use_each_row_s_group():
-    x, weights = randint(-3, 4, 5, 8).bfloat16(), randint(-3, 4, 3, 8, 8).bfloat16()
-    args = [x, weights, torch.tensor([2, 2, 5]).int()]
-    check(torch._grouped_mm, args, Mesh(x=2), in_placements=[Replicate(), Shard(0)])
-
-
 SPECIAL = {
     "lgamma": (torch.lgamma, 30),
     "digamma": (torch.digamma, 30),

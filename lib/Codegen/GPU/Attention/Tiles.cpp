@@ -41,7 +41,12 @@ Value codegen::buildPointer(GridBuilder &builder, const Storage &storage,
 
 Tile::Tile(GridBuilder &builder, Value tensor, int64_t count,
            int64_t numBuffers, const SymbolRanges &ranges)
-    : tensor(tensor), count(count), depth(Tiling::getDepth(tensor, ranges)),
+    : Tile(builder, tensor, count, Tiling::getDepth(tensor, ranges),
+           numBuffers) {}
+
+Tile::Tile(GridBuilder &builder, Value tensor, int64_t count, int64_t depth,
+           int64_t numBuffers)
+    : tensor(tensor), count(count), depth(depth),
       pitch(Tiling::getPitch(depth, getElementTypeOrSelf(tensor))),
       storage(builder.addShared(numBuffers * count * pitch,
                                 getElementTypeOrSelf(tensor))) {}
@@ -61,8 +66,8 @@ static void emitIfElse(GridBuilder &builder, Value condition,
 }
 
 /// Copies the lanes' elements past the registers, if they are 16 bytes in
-/// memory as they stand, or in a page that a block table names. The thread goes
-/// on meanwhile.
+/// memory as they stand, or in a page or a row that an index names. The thread
+/// goes on meanwhile.
 static bool startCopy(GridBuilder &builder, LaneSet &lanes, Value tensor,
                       Index from, const Storage &destination, const Index &to,
                       function_ref<void()> storeZeros) {
@@ -106,6 +111,20 @@ static bool startCopy(GridBuilder &builder, LaneSet &lanes, Value tensor,
   return true;
 }
 
+void Tile::startCopying(GridBuilder &builder, ElementEmitter &emitter,
+                        Value source, const Index &from,
+                        const Index &to) const {
+  if (!startCopy(builder, emitter.lanes, source, from, storage, to,
+                 [&] { storeZeros(builder, emitter.lanes, to); }))
+    emitter.lanes.store(emitter.emitLanes(source, from), storage, to);
+}
+
+void Tile::storeZeros(GridBuilder &builder, LaneSet &lanes,
+                      const Index &to) const {
+  Value zero = buildScalar(builder, builder.getZeroAttr(storage.elementType));
+  lanes.store(lanes.spread({zero}), storage, to);
+}
+
 /// If `tensor` has zeros in the place of whole vectors of another, the select
 /// that puts them there.
 static arith::SelectOp findZeroedVectors(Value tensor) {
@@ -128,18 +147,13 @@ void Tile::startLoading(GridBuilder &builder, const Coordinates &batch,
     ElementEmitter emitter(builder, run);
     LaneSet &lanes = emitter.lanes;
     Index to = at[0] * pitch + at[1] * run + lanes.getLane();
-    auto storeZeros = [&] {
-      Value zero =
-          buildScalar(builder, builder.getZeroAttr(storage.elementType));
-      lanes.store(lanes.spread({zero}), storage, to);
-    };
+    auto clear = [&] { storeZeros(builder, lanes, to); };
     builder.emitIfBelow(first + at[0], numVectors, [&](const Index &vector) {
       builder.emitIfBelow(at[1], length, [&](const Index &piece) {
         Index from =
             locate(tensor, batch, {vector, piece * run + lanes.getLane()});
         auto copy = [&](Value source) {
-          if (!startCopy(builder, lanes, source, from, storage, to, storeZeros))
-            lanes.store(emitter.emitLanes(source, from), storage, to);
+          startCopying(builder, emitter, source, from, to);
         };
         // A branch keeps the copy asynchronous, and reads no unused vector.
         arith::SelectOp zeroed = findZeroedVectors(tensor);
@@ -148,13 +162,12 @@ void Tile::startLoading(GridBuilder &builder, const Coordinates &batch,
         Value isKept = ElementEmitter(builder).emit(
             zeroed.getCondition(), locate(tensor, batch, {vector, Index()}));
         emitIfElse(
-            builder, isKept, [&] { copy(zeroed.getTrueValue()); }, storeZeros);
+            builder, isKept, [&] { copy(zeroed.getTrueValue()); }, clear);
       });
     });
     Value isBeyond = builder.buildIsLess(numVectors - 1, first + at[0]);
     Value isPadding = builder.buildIsLess(length - 1, at[1]);
-    builder.emitIf(arith::OrIOp::create(builder, isBeyond, isPadding),
-                   storeZeros);
+    builder.emitIf(arith::OrIOp::create(builder, isBeyond, isPadding), clear);
   };
   Size numRuns = count * depth / run;
   builder.emitLoop(builder.getThread(), numRuns, builder.getNumThreads(),

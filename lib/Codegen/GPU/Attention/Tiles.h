@@ -11,6 +11,9 @@ namespace shardc::codegen {
 struct Tile {
   Tile(GridBuilder &builder, Value tensor, int64_t count, int64_t numBuffers,
        const SymbolRanges &ranges);
+  /// The same for `depth` elements of each vector.
+  Tile(GridBuilder &builder, Value tensor, int64_t count, int64_t depth,
+       int64_t numBuffers);
 
   /// The same tile in another of its buffers.
   Tile inBuffer(const Index &number) const;
@@ -19,6 +22,11 @@ struct Tile {
   /// zeros for what the tensor lacks. All threads take part.
   void startLoading(GridBuilder &builder, const Coordinates &batch,
                     const Index &first) const;
+
+  /// These fill the lanes' elements at `to`.
+  void startCopying(GridBuilder &builder, ElementEmitter &emitter, Value source,
+                    const Index &from, const Index &to) const;
+  void storeZeros(GridBuilder &builder, LaneSet &lanes, const Index &to) const;
 
   bool suitsTensorCores() const {
     return storage.elementType.getIntOrFloatBitWidth() == 16;

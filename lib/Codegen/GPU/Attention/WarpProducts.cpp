@@ -50,7 +50,11 @@ WarpProducts::WarpProducts(GridBuilder &builder, Type type)
 }
 
 Index WarpProducts::getRow(unsigned number) const {
-  return warp * Tiling::kRowsPerWarp + quad + Size(number * kSquare);
+  return warp * Tiling::kRowsPerWarp + getRowInWarp(number);
+}
+
+Index WarpProducts::getRowInWarp(unsigned number) const {
+  return quad + Size(number * kSquare);
 }
 
 Index WarpProducts::getColumn(int64_t number, int64_t run) const {
@@ -72,7 +76,6 @@ Value WarpProducts::combineInQuad(nn::Combiner combiner, Value value) {
 // On tensor cores
 //===----------------------------------------------------------------------===//
 
-/// Loads four squares. Each lane gives the `start` of one of their rows.
 SmallVector<Value> WarpProducts::loadMatrices(const Tile &tile,
                                               const Index &start,
                                               bool transposed) {
@@ -90,8 +93,6 @@ SmallVector<Value> WarpProducts::loadMatrices(const Tile &tile,
   });
 }
 
-/// Adds a 16 x 16 matrix times another to `sums`, from element `first` of each
-/// row on. Each is four squares, column by column.
 void WarpProducts::multiplyAdd(ArrayRef<Value> lhs, ArrayRef<Value> rhs,
                                Type operandType, Fragment &sums,
                                int64_t first) {

@@ -48,6 +48,8 @@ public:
 
   /// The row of the block's tile that is this thread's first or second.
   Index getRow(unsigned number) const;
+  /// The same among its warp's rows.
+  Index getRowInWarp(unsigned number) const;
   /// The column of element `number` of a row that is dealt out in `run`s.
   Index getColumn(int64_t number, int64_t run) const;
   const Index &getMember() const { return member; }
@@ -65,16 +67,20 @@ public:
   /// Combines the values of the threads that share a row.
   Value combineInQuad(nn::Combiner combiner, Value value);
 
+  /// Loads four squares of 8 x 8. Each lane gives the `start` of one of their
+  /// rows.
+  SmallVector<Value> loadMatrices(const Tile &tile, const Index &start,
+                                  bool transposed);
+  /// Adds a 16 x 16 matrix times another to `sums`, from element `first` of
+  /// each row on. Each is four squares, column by column.
+  void multiplyAdd(ArrayRef<Value> lhs, ArrayRef<Value> rhs, Type operandType,
+                   Fragment &sums, int64_t first);
+
 private:
   Fragment multiplyByFMAs(const Tile &rows, const Tile &columns);
   void accumulateByFMAs(const Fragment &weights, const Tile &values,
                         const FragmentVariable &sums);
   Lanes loadRun(const Tile &tile, const Index &start, unsigned length);
-
-  SmallVector<Value> loadMatrices(const Tile &tile, const Index &start,
-                                  bool transposed);
-  void multiplyAdd(ArrayRef<Value> lhs, ArrayRef<Value> rhs, Type operandType,
-                   Fragment &sums, int64_t first);
 
   GridBuilder &builder;
   Value zero;

@@ -64,7 +64,8 @@ static std::string describe(Block &body) {
       continue;
     last = op.getName().stripDialect();
     if (isa<math::MathDialect>(op.getDialect()) ||
-        isa<nn::AttendOp, nn::ContractOp, nn::ReduceOp, nn::GatherOp>(op))
+        isa<nn::AttendOp, nn::ContractOp, nn::GroupedMatmulOp, nn::ReduceOp,
+            nn::GatherOp>(op))
       names.insert(last);
   }
   if (names.empty())

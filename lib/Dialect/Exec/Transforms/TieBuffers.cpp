@@ -177,7 +177,8 @@ void BufferTier::tieSteps() {
 static bool isReadInStep(exec::FusionOp fusion, Value argument) {
   DenseSet<Value> dependents = {argument};
   for (Operation &op : fusion.getBody()->without_terminator()) {
-    if (isa<nn::ContractOp, nn::ReduceOp, nn::ScanOp, nn::ScatterOp>(op))
+    if (isa<nn::ContractOp, nn::GroupedMatmulOp, nn::ReduceOp, nn::ScanOp,
+            nn::ScatterOp>(op))
       return false;
     for (OpOperand &use : op.getOpOperands()) {
       if (!dependents.contains(use.get()))

@@ -257,7 +257,8 @@ static LogicalResult verifyActivation(Operation *op, Block &body) {
 
 bool nn::fitsActivation(Operation *op) {
   // The last two have no gradient.
-  if (op->getNumResults() != 1 || !findUpstreamRule(op) ||
+  if (op->getNumResults() != 1 ||
+      (!isa<DetachOp>(op) && !findUpstreamRule(op)) ||
       isa<arith::BitcastOp, math::ClampFOp>(op))
     return false;
   Type type = getElementTypeOrSelf(op->getResult(0));

@@ -255,6 +255,10 @@ void LayerExpansion::activate() {
   }
   Shape shape = {getShape(inputs)[0], in.getInner()};
   for (Operation &op : in.activation->without_terminator()) {
+    if (auto detach = dyn_cast<DetachOp>(op)) {
+      spread.map(detach.getResult(), spread.lookup(detach.getInput()));
+      continue;
+    }
     Value result = builder.clone(op, spread)->getResult(0);
     result.getDefiningOp()->setLoc(builder.getLoc());
     if (op.getNumOperands() == 0)
@@ -273,7 +277,7 @@ SmallVector<Value> LayerExpansion::differentiateActivation(Value gradient) {
   sums[yielded] = builder.convertLike(gradient, yielded);
   for (Operation &op : llvm::reverse(in.activation->without_terminator())) {
     Value incoming = sums.lookup(op.getResult(0));
-    if (!incoming || op.getNumOperands() == 0)
+    if (!incoming || isa<arith::ConstantOp, DetachOp>(op))
       continue;
     SmallVector<Value> outgoing = differentiateElementwise(
         builder, spread.lookup(op.getResult(0)).getDefiningOp(), incoming);

@@ -29,8 +29,10 @@ static bool holdsF32(Value value) {
 
 /// How many of the first operands of `op` are multiplied with each other.
 static unsigned countFactors(Operation *op) {
-  if (isa<ContractOp, ConvolutionOp>(op))
+  if (isa<ContractOp, ConvolutionOp, RoutedMatmulOp>(op))
     return 2;
+  if (isa<ExpertsOp>(op))
+    return op->getNumOperands();
   return isa<AttentionOp, FlashAttentionOp>(op) ? 3 : 0;
 }
 
@@ -89,6 +91,10 @@ private:
   void narrow(Operation *op, unsigned numOperands) {
     TensorBuilder builder(op->getLoc(), op);
     for (OpOperand &use : op->getOpOperands().take_front(numOperands)) {
+      if (auto experts = dyn_cast<ExpertsOp>(op);
+          experts && (&use == &experts.getIdsMutable() ||
+                      &use == &experts.getRoutingMutable()))
+        continue;
       Value known = findHalf(use.get());
       use.set(known ? known : builder.convert(use.get(), half));
     }

@@ -349,6 +349,9 @@ struct DifferentiatePass : nn::impl::DifferentiatePassBase<DifferentiatePass> {
       if (failed(differentiate(function)))
         return signalPassFailure();
     getOperation().walk([](DetachOp detach) {
+      // An activation is differentiated when its op is localized.
+      if (isa<ExpertsGradOp>(detach->getParentOp()))
+        return;
       detach.replaceAllUsesWith(detach.getInput());
       detach.erase();
     });

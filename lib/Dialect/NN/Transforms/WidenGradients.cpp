@@ -46,6 +46,10 @@ static void widenUse(OpOperand &use, SmallVectorImpl<OpOperand *> &pending) {
   if (auto rounding = dyn_cast_if_present<arith::TruncFOp>(op);
       rounding && getElementTypeOrSelf(rounding.getIn()).isF32())
     return use.set(rounding.getIn());
+  // These give f32 for operands that stay as they are.
+  if (isa_and_present<ExpertsGradOp, RoutedMatmulOp>(op) && half.hasOneUse())
+    return half.setType(
+        getTensorType(getShape(half), Float32Type::get(op->getContext())));
   if (!op || !half.hasOneUse() || !(movesOrAdds(op) || isa<ContractOp>(op)))
     return use.set(
         TensorBuilder(half.getLoc(), use.getOwner()).widen(use.get()));

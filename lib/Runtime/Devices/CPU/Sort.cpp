@@ -12,6 +12,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 namespace shardc::runtime {
 
@@ -66,7 +67,37 @@ static void sortAs(const RoutineCall &call) {
   }
 }
 
+static void sortByCounting(const RoutineCall &call, int64_t line) {
+  auto locate = [&](std::byte *vectors, int64_t length) {
+    return reinterpret_cast<int64_t *>(vectors) + line * length;
+  };
+  int64_t length = call.columns;
+  const auto *keys =
+      reinterpret_cast<const int64_t *>(call.input) + line * length;
+  int64_t *order = locate(call.results[0], length);
+  int64_t *places = locate(call.results[1], length);
+  int64_t *offsets = locate(call.results[2], call.count);
+  std::fill_n(order, length, -1);
+  std::fill_n(offsets, call.count, 0);
+  // A key's place is at first that among its equals.
+  for (int64_t i = 0; i < length; ++i)
+    places[i] =
+        keys[i] >= 0 && keys[i] < call.count - 1 ? offsets[keys[i] + 1]++ : -1;
+  std::partial_sum(offsets, offsets + call.count, offsets);
+  for (int64_t i = 0; i < length; ++i) {
+    if (places[i] < 0)
+      continue;
+    places[i] += offsets[keys[i]];
+    order[places[i]] = i;
+  }
+}
+
 void sortVectors(const RoutineCall &call) {
+  if (call.routine == Routine::CountingSort) {
+    for (int64_t line = 0; line < call.batch; ++line)
+      sortByCounting(call, line);
+    return;
+  }
   switch (getElementBytes(call.dtype)) {
   case 1:
     return sortAs<int8_t>(call);

@@ -20,7 +20,8 @@ Sorter::Sorter(Gpu &gpu)
     : gpu(gpu), module(gpu, kPtx), narrow{module.getKernel("sortNarrowTiles"),
                                           module.getKernel("mergeNarrowRuns")},
       wide{module.getKernel("sortWideTiles"),
-           module.getKernel("mergeWideRuns")} {}
+           module.getKernel("mergeWideRuns")},
+      countingSort(module.getKernel("sortByCounting")) {}
 
 static int64_t getEntryBytes(shardrt_dtype dtype) {
   return getElementBytes(dtype) == 8 ? 16 : 8;
@@ -53,9 +54,28 @@ static SortParameters describeSort(const RoutineCall &call) {
   return sort;
 }
 
+static CountingSortParameters describeCountingSort(const RoutineCall &call,
+                                                   int64_t line) {
+  auto locate = [&](std::byte *vectors, int64_t length) {
+    return reinterpret_cast<int64_t *>(vectors) + line * length;
+  };
+  return {reinterpret_cast<const int64_t *>(call.input) + line * call.columns,
+          locate(call.results[0], call.columns),
+          locate(call.results[1], call.columns),
+          locate(call.results[2], call.count),
+          uint32_t(call.columns),
+          uint32_t(call.count - 1)};
+}
+
 void Sorter::sort(const RoutineCall &call) const {
   if (call.count == 0)
     return;
+  if (call.routine == Routine::CountingSort) {
+    for (int64_t line = 0; line < call.batch; ++line)
+      countingSort.launchBlocks(gpu.getComputeStream(), call.count,
+                                describeCountingSort(call, line));
+    return;
+  }
   const Kernels &kernels = getElementBytes(call.dtype) == 8 ? wide : narrow;
   const SortParameters start = describeSort(call);
   int64_t runsPerLine = (call.columns - 1) / start.span + 1;

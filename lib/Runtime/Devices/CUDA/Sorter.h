@@ -27,6 +27,7 @@ private:
   Module module;
   /// For elements of up to 4 bytes, and of 8.
   Kernels narrow, wide;
+  Kernel countingSort;
 };
 
 } // namespace shardc::runtime

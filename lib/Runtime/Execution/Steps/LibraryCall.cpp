@@ -49,6 +49,8 @@ LibraryCommand::LibraryCommand(const format::LibraryCall &step,
 static bool hasValidSizes(const RoutineCall &call) {
   if (std::min({call.batch, call.rows, call.columns, call.count}) < 0)
     return false;
+  if (call.routine == Routine::CountingSort)
+    return call.rows == 1 && call.count >= 1;
   if (isSort(call.routine))
     return call.rows == 1 && call.count <= call.columns;
   return call.count == std::min(call.rows, call.columns) &&
@@ -101,6 +103,9 @@ void verifyAction(const format::LibraryCall &step, const StepChecker &checker) {
                   countResults(step.routine()));
   for (const format::Address *result : *step.results())
     checker.checkWritable(*result);
+  if (step.routine() == Routine::CountingSort &&
+      step.element_type() != format::ElementType::I64)
+    failMalformed("the keys of a counting sort are not of i64");
   if (isSort(step.routine()))
     return;
   if (step.element_type() != format::ElementType::F32 &&

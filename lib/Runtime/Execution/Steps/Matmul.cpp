@@ -31,6 +31,8 @@ private:
                          int64_t rows, int64_t columns) const;
   MatmulCall::Matrices locate(const Operand &operand, int64_t trip) const;
 
+  void enqueueGroups();
+
   const format::Matmul &step;
   RankContext &context;
   const CallFrame &frame;
@@ -40,7 +42,7 @@ private:
   std::optional<uint32_t> deviceDim;
   int64_t numTrips = 0;
   Operand lhs, rhs, result;
-  AddressMap::Place bias;
+  AddressMap::Place bias, groupOffsets;
   /// Lacks only the addresses.
   MatmulCall call = {};
 };
@@ -104,6 +106,8 @@ void MatmulCommand::resolve(const Sizes &allSizes) {
   result = resolveOperand(*step.result(), call.getResultType(), m, n);
   if (step.bias())
     bias = frame.addresses.locate(*step.bias());
+  if (step.group_offsets())
+    groupOffsets = frame.addresses.locate(*step.group_offsets());
 }
 
 MatmulCall::Matrices MatmulCommand::locate(const Operand &operand,
@@ -122,6 +126,36 @@ MatmulCall::Matrices MatmulCommand::locate(const Operand &operand,
           operand.leadingStride + operand.place.getGap(), operand.batchStride};
 }
 
+/// Makes one product of each group that has rows, so the matrices of the others
+/// are not read. Only a CPU has groups, and it has computed the offsets by now.
+void MatmulCommand::enqueueGroups() {
+  const auto *offsets = reinterpret_cast<const int64_t *>(groupOffsets.get());
+  bool groupsTerms = step.groups_terms();
+  int64_t limit = groupsTerms ? call.k : call.m;
+  for (int64_t group = 0; group < call.batch; ++group) {
+    int64_t start = std::clamp<int64_t>(offsets[group], 0, limit);
+    int64_t count = std::clamp(offsets[group + 1], start, limit) - start;
+    if (count == 0 && !groupsTerms)
+      continue;
+    MatmulCall part = call;
+    part.batch = 1;
+    (groupsTerms ? part.k : part.m) = count;
+    auto advance = [&](MatmulCall::Matrices &matrices, const Operand &operand,
+                       int64_t rows, int64_t columns) {
+      if (matrices.transposed)
+        std::swap(rows, columns);
+      matrices.data += (group * matrices.batchStride +
+                        rows * matrices.leadingStride + columns) *
+                       operand.elementBytes;
+    };
+    int64_t row = groupsTerms ? 0 : start, term = groupsTerms ? start : 0;
+    advance(part.lhs, lhs, row, term);
+    advance(part.rhs, rhs, term, 0);
+    advance(part.result, result, row, 0);
+    context.device.matmul(part, cache.get());
+  }
+}
+
 void MatmulCommand::enqueue() {
   call.allowsTf32 = frame.allowsTf32;
   for (int64_t trip = 0; trip < numTrips; ++trip) {
@@ -129,7 +163,10 @@ void MatmulCommand::enqueue() {
     call.rhs = locate(rhs, trip);
     call.result = locate(result, trip);
     call.bias = step.bias() ? bias.get() : nullptr;
-    context.device.matmul(call, cache.get());
+    if (step.group_offsets())
+      enqueueGroups();
+    else
+      context.device.matmul(call, cache.get());
   }
 }
 
@@ -151,6 +188,11 @@ void verifyAction(const format::Matmul &step, const StepChecker &checker) {
                   "result of halves");
   if (step.bias())
     checker.checkAddress(*step.bias());
+  if (step.group_offsets()) {
+    checker.checkAddress(*step.group_offsets());
+    if (step.batch()->size() != 1 || convert(checker.program.target()) != "cpu")
+      failMalformed("only a matmul on the CPU with one batch has groups");
+  }
   if (step.result()->transposed())
     failMalformed("a matmul's result is transposed");
   checker.checkSizes(*step.batch());

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from shardc._core.errors import Error
 from shardc._torch import compat
 from shardc._torch.capture.certain_draws import find_certain_outcome
+from shardc._torch.capture.experts import substituting_experts
 from shardc._torch.compat import pytree
 from shardc._torch.source_lines import current_line
 
@@ -26,7 +27,11 @@ def substituting_calls() -> Iterator[None]:
             return compat.detect_causal_mask(mask, is_causal, size)
         return is_causal is True
 
-    with compat.replacing_causal_mask_check(is_causal_mask), _Substitutions():
+    with (
+        compat.replacing_causal_mask_check(is_causal_mask),
+        substituting_experts(),
+        _Substitutions(),
+    ):
         yield
 
 

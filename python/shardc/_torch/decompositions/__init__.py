@@ -21,9 +21,10 @@ from shardc._torch.decompositions import (  # noqa: F401
     special_functions,
 )
 from shardc._torch.decompositions.registry import DECOMPOSITIONS, EARLY_DECOMPOSITIONS
+from shardc._torch.own_ops import GROUPED_MM
 
 # Other libraries' stand-ins for ATen ops, which exist only once those are imported.
-_ADOPTED_OPS = {("transformers", "grouped_mm_fallback"): layers.grouped_mm}
+_ADOPTED_OPS = {("transformers", "grouped_mm_fallback"): GROUPED_MM}
 
 
 def decompose(program: ExportedProgram, kept_ops: Container[Any]) -> ExportedProgram:

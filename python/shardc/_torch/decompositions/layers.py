@@ -45,16 +45,6 @@ def bilinear(
     return (by_x * widened(y)[:, None]).sum(-1).to(x.dtype)
 
 
-@decomposes(aten._grouped_mm.default)
-def grouped_mm(x: Tensor, weights: Tensor, ends: Tensor | None) -> Tensor:
-    """Every row is multiplied by every group's weights, since no shape may depend on `ends`."""
-    if ends is None or (x.ndim, weights.ndim) != (2, 3):
-        raise Unsupported("only rows can be grouped")
-    rows, starts = positions(x, 0), F.pad(ends, (1, -1))
-    is_member = (starts[:, None, None] <= rows) & (rows < ends[:, None, None])
-    return torch.where(is_member, torch.where(is_member, x, 0) @ weights, 0).sum(0)
-
-
 @decomposes(aten._pdist_forward.default)
 def pdist(x: Tensor, order: float) -> Tensor:
     first, second = torch.triu_indices(len(x), len(x), 1, device=x.device)

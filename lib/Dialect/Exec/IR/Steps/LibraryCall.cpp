@@ -27,9 +27,9 @@ static void writeCall(nn::LibraryCallOp op, StepWriter &writer) {
   call.batch = writer.getExpression(multiplyAll(batch));
   call.rows = writer.getExpression(rows);
   call.columns = writer.getExpression(columns);
-  call.count =
-      writer.getExpression(op.isSort() ? nn::getShape(op.getResult(0)).back()
-                                       : Size::min(rows, columns));
+  call.count = writer.getExpression(
+      op.isSort() ? nn::getShape(op.getResults().back()).back()
+                  : Size::min(rows, columns));
   call.max_rows = rows.getBounds(writer.getRanges()).max;
   call.max_columns = columns.getBounds(writer.getRanges()).max;
   call.input = writer.makeAddress(op.getInput());

@@ -95,6 +95,7 @@ Value raiseSoftCrossEntropy(TensorBuilder &builder, ReduceOp root);
 /// `sums` are the function's `nn.log_sum_exp`s, which may come after `root`.
 Value raiseLabelScore(TensorBuilder &builder, GatherOp root,
                       ArrayRef<LogSumExpOp> sums);
+Value raiseExperts(TensorBuilder &builder, ReduceOp root);
 Value raiseNorm(TensorBuilder &builder, Operation *root);
 Value raiseAttention(TensorBuilder &builder, ContractOp root);
 Value raiseCausalMask(TensorBuilder &builder, AttentionOp root);

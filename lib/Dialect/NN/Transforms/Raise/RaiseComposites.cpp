@@ -40,7 +40,10 @@ static Value raiseComposite(Operation *root) {
         return softmax ? softmax : raiseNorm(builder, root);
       })
       .Case([&](arith::AddFOp) { return raiseLogSumExp(builder, root); })
-      .Case([&](ReduceOp op) { return raiseSoftCrossEntropy(builder, op); })
+      .Case([&](ReduceOp op) {
+        Value loss = raiseSoftCrossEntropy(builder, op);
+        return loss ? loss : raiseExperts(builder, op);
+      })
       .Case<NllLossOp, GatherOp>(
           [&](auto op) { return raiseCrossEntropy(builder, op); })
       .Case([&](ContractOp op) { return raiseAttention(builder, op); })

@@ -79,6 +79,15 @@ struct EpilogueParameters {
 // Sort.cu
 //===----------------------------------------------------------------------===//
 
+struct CountingSortParameters {
+  static constexpr int kThreads = 512;
+
+  const int64_t *keys;
+  int64_t *order, *places, *offsets;
+  /// The keys from 0 to just before `numKeys` are sorted.
+  uint32_t length, numKeys;
+};
+
 struct SortParameters {
   static constexpr int kThreads = 512;
   /// The entries that a block sorts in shared memory.

@@ -152,6 +152,53 @@ DEVICE void mergeRuns(const SortParameters &call) {
   });
 }
 
+/// Block `g` places the keys that equal `g`, and a last block deals with those
+/// out of range. Each warp has a run of the keys, which it first counts.
+KERNEL(CountingSortParameters) sortByCounting(CountingSortParameters call) {
+  constexpr uint32_t kWarpSize = 32;
+  constexpr uint32_t kWarps = CountingSortParameters::kThreads / kWarpSize;
+  SHARED uint32_t lesser[kWarps], equal[kWarps];
+  uint32_t own = getBlock(), lane = getThread() % kWarpSize;
+  uint32_t warp = getThread() / kWarpSize;
+  uint32_t span = (call.length + kWarps - 1) / kWarps;
+  uint32_t begin = min(warp * span, call.length);
+  uint32_t end = min(begin + span, call.length);
+  auto loadKey = [&](uint32_t index) -> uint32_t {
+    return index < end ? min<uint64_t>(call.keys[index], call.numKeys) : ~0u;
+  };
+
+  uint32_t numLesser = 0, numEqual = 0;
+#pragma nounroll
+  for (uint32_t index = begin + lane; index < end; index += kWarpSize) {
+    numLesser += loadKey(index) < own;
+    numEqual += loadKey(index) == own;
+  }
+  numLesser = __nvvm_redux_sync_add(numLesser, ~0u);
+  numEqual = __nvvm_redux_sync_add(numEqual, ~0u);
+  if (lane == 0) {
+    lesser[warp] = numLesser;
+    equal[warp] = numEqual;
+  }
+  __syncthreads();
+  uint32_t next = __nvvm_redux_sync_add(
+      lane < kWarps ? lesser[lane] + (lane < warp ? equal[lane] : 0) : 0, ~0u);
+  if (getThread() == 0)
+    call.offsets[own] = next;
+
+  bool isInRange = own < call.numKeys;
+#pragma nounroll
+  for (uint32_t first = begin; first < end; first += kWarpSize) {
+    bool isOwn = loadKey(first + lane) == own;
+    uint32_t owners = __nvvm_vote_ballot_sync(~0u, isOwn);
+    uint32_t place = next + __builtin_popcount(owners & ((1u << lane) - 1));
+    next += __builtin_popcount(owners);
+    if (isOwn) {
+      call.order[place] = isInRange ? int64_t(first + lane) : -1;
+      call.places[first + lane] = isInRange ? int64_t(place) : -1;
+    }
+  }
+}
+
 KERNEL(SortParameters) sortNarrowTiles(SortParameters call) {
   SHARED NarrowEntry entries[SortParameters::kTile];
   sortTiles(call, entries);

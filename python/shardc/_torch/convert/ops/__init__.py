@@ -10,6 +10,7 @@ from shardc._torch.convert.ops import (  # noqa: F401
     creation,
     custom_gradients,
     division,
+    experts,
     factorizations,
     indexing,
     logic,
