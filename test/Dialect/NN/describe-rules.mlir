@@ -330,3 +330,43 @@ func.func @sampling(%x: tensor<2x9xf32>, %f: tensor<2xf32>, %i: tensor<2xi64>) {
   %1 = nn.sample %0 temperatures(%f : tensor<2xf32>) seeds(%i) positions(%i) : tensor<2x9xf32> -> tensor<2xi64>
   return
 }
+
+// CHECK-LABEL: @routed_matmul(
+// CHECK: "([a, b], [c, b, d], [a]) -> ([a, d]) reduced(b, c)"
+func.func @routed_matmul(%x: tensor<6x8xf32>, %w: tensor<4x8x3xf32>, %ids: tensor<6xi64>) {
+  %0 = nn.routed_matmul plain %x, %w[%ids] : (tensor<6x8xf32>, tensor<4x8x3xf32>, tensor<6xi64>) -> tensor<6x3xf32>
+  return
+}
+
+// CHECK-LABEL: @grouped_matmul(
+// CHECK: "([a, b], [c, b, d], [e]) -> ([a, d]) whole(a, b, c, d, e)"
+func.func @grouped_matmul(%x: tensor<6x8xf32>, %w: tensor<4x8x3xf32>, %offsets: tensor<5xi64>) {
+  %0 = nn.grouped_matmul plain %x, %w[%offsets] expected_rows <6>
+      : (tensor<6x8xf32>, tensor<4x8x3xf32>, tensor<5xi64>) -> tensor<6x3xf32>
+  return
+}
+
+// CHECK-LABEL: @experts(
+// CHECK: "([a, b], [a, c], [a, c], [d, b, e*f], [d, f, g]) -> ([a, g]) reduced(d, f) whole(b, c, e, g)"
+func.func @experts(%x: tensor<6x8xf32>, %ids: tensor<6x2xi64>, %w: tensor<6x2xf32>, %up: tensor<4x8x6xf32>,
+                   %down: tensor<4x3x8xf32>) {
+  %0 = nn.experts %x[%ids] routing %w up %up down %down
+      : (tensor<6x8xf32>, tensor<6x2xi64>, tensor<6x2xf32>, tensor<4x8x6xf32>, tensor<4x3x8xf32>) -> tensor<6x8xf32> {
+  ^bb0(%gate: tensor<f32>, %value: tensor<f32>):
+    nn.yield %gate : tensor<f32>
+  }
+  return
+}
+
+// CHECK-LABEL: @experts_grad(
+// CHECK: "([a, b], [a, c], [a, c], [d, b, e], [d, e, f], [a, f]) -> ([d, e, f]) reduced(a) whole(b, c, f)"
+func.func @experts_grad(%x: tensor<6x8xf32>, %ids: tensor<6x2xi64>, %w: tensor<6x2xf32>, %up: tensor<4x8x3xf32>,
+                        %down: tensor<4x3x8xf32>) {
+  %0 = nn.experts_grad %x[%ids] routing %w up %up down %down gradient %x by down
+      : (tensor<6x8xf32>, tensor<6x2xi64>, tensor<6x2xf32>, tensor<4x8x3xf32>, tensor<4x3x8xf32>, tensor<6x8xf32>)
+      -> tensor<4x3x8xf32> {
+  ^bb0(%h: tensor<f32>):
+    nn.yield %h : tensor<f32>
+  }
+  return
+}
