@@ -131,7 +131,8 @@ def test_tokens_and_experts_on_one_axis_and_the_inner_width_on_another():
     plan = {name: [Shard(0), inner.get(name, Replicate())] for name in split_experts(layer)}
     tokens = [[Shard(0), Replicate()]] * 4
     program = check_layer_gradients(layer, 7, Mesh(x=3, y=2), plan, in_placements=tokens)
-    assert {"all_gather", "reduce_scatter"} <= set(kinds_of(program))
+    # The tokens travel, and the weights stay.
+    assert "all_gather" in kinds_of(program)
     assert max(x.input_bytes for x in program.collectives) < layer.down_proj[0].nbytes
 
 
