@@ -119,9 +119,10 @@ def test_ctrl_c_cancels_and_leaves_the_model_usable(monkeypatch):
         step(scheduler)
         raise KeyboardInterrupt
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Scheduler, "step", step_and_interrupt)
+    monkeypatch.setattr(Scheduler, "step", step_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
         compiled.generate(prompts_of(5, 6, 7, 8, 9), 100)
+    monkeypatch.undo()
     assert count_computed(compiled, [[3]], 2, model) == 2
 
 
@@ -143,9 +144,10 @@ def test_a_served_model_reports_alternatives_and_a_full_queue():
         scheduler.submit([1], 1)
 
     stepped = Scheduler(compiled.program._instance, max_waiting=1)
+    for _ in range(4 + 1):
+        stepped.submit([1], 1)
     with pytest.raises(QueueFull):
-        for _ in range(4 + 2):
-            stepped.submit([1], 1)
+        stepped.submit([1], 1)
     stepped.stop()
     assert [update.finish_reason for update in stepped.poll()] == ["cancelled"] * 5
 
@@ -160,9 +162,10 @@ def test_many_requests_with_cancellations_lose_no_page():
     rng, stems = random.Random(0), prompts_of(100, 100, 100)
     kinds = []
     for seed in range(40):
-        prompt = rng.choice(stems)[: rng.choice([1, 20, 28, 40, 60, 90])] + [seed]
+        prompt = [*rng.choice(stems)[: rng.choice([1, 20, 28, 40, 60, 90])], seed]
         options = {"seed": seed, "temperature": seed % 2, "stop_tokens": range(0, VOCABULARY, 50)}
-        count = rng.randint(1, 16)
+        count = rng.choice([1, 2, 5, 12, 38])
+        # Alone, and with an empty cache.
         compiled._close_scheduler()
         kinds.append((prompt, count, options, compiled.generate([prompt], count, **options)[0]))
 
@@ -190,6 +193,7 @@ def test_many_requests_with_cancellations_lose_no_page():
     print(f"resident KiB: {warm}, and {later} after {SOAK_REQUESTS} more requests; {statistics}")
     assert statistics.free_pages == statistics.pages
     assert statistics.reused_tokens > 0
+    assert statistics.preemptions > 0 or SOAK_REQUESTS < 5000
     assert later - warm < 1024
 
 

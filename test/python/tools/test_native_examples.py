@@ -212,6 +212,18 @@ def read_until_closed(client):
     return received
 
 
+def send_until_dropped(client, part, count, pause=0):
+    """Returns whether the server closed the connection before it had taken `count` parts."""
+    with client:
+        try:
+            for _ in range(count):
+                client.sendall(part)
+                time.sleep(pause)
+        except ConnectionError:
+            return True
+    return False
+
+
 @threads_only
 def test_no_request_is_held_in_memory_whatever_its_path(server, model):
     [before] = server.resident_kib("VmHWM")
@@ -227,9 +239,7 @@ def test_no_request_is_held_in_memory_whatever_its_path(server, model):
             (line, b"Header: a\r\n" * 90_000),
             (start, mebibyte),
         ]:
-            with server.open(head) as client, pytest.raises(ConnectionError):
-                for _ in range(512):
-                    client.sendall(part)
+            assert send_until_dropped(server.open(head), part, 512), head
     assert server.resident_kib("VmHWM")[0] - before < 4096
 
     with server.connect() as connection:
@@ -270,19 +280,14 @@ class TestWithoutPatienceForClients:
 
     def test_a_byte_now_and_then_does_not_keep_a_connection(self, server):
         def drip(start):
-            with server.open(start) as client, pytest.raises(ConnectionError):
-                for _ in range(600):
-                    client.sendall(b"a")
-                    time.sleep(0.1)
+            return send_until_dropped(server.open(start), b"a", 600, pause=0.1)
 
         with ThreadPoolExecutor(4) as clients:
-            list(clients.map(drip, SLOW_STARTS))
+            assert all(clients.map(drip, SLOW_STARTS))
 
     def test_a_client_that_reads_nothing_is_dropped(self, server):
         request = b"GET /unknown HTTP/1.1\r\nHost: a\r\n\r\n"
-        with server.open(b"") as client, pytest.raises(ConnectionError):
-            while True:
-                client.sendall(request * 1000)
+        assert send_until_dropped(server.open(b""), request * 1000, 100_000)
 
 
 @threads_only
