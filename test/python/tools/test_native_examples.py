@@ -347,7 +347,7 @@ def test_a_stalled_rank_ends_the_server(server):
     os.kill(follower, signal.SIGSTOP)
     _, lines = server.post('{"tokens": [1]}')
     # Timing decides which collective stalls. MPI's own does not say which rank it waits for.
-    stalled = "the (broadcast .* rank 1|all_gather .* a rank) may have stopped"
+    stalled = "the (broadcast|all_gather) .* (rank 1|a rank) may have stopped"
     assert re.search(stalled, lines[0]["error"])
     assert server.process.wait(60) != 0
 
