@@ -205,16 +205,16 @@ def test_meshes(mesh, heads, groups, target):
 
 def test_only_sums_and_the_best_tokens_travel():
     # Phi-3 projects queries, keys and values at once, in parts of unequal sizes.
-    compiled = compile_model(build("phi3", vocab_size=5000), Mesh(tp=2), logits=False)
+    compiled = compile_model(build("phi3", vocab_size=20000), Mesh(tp=2), logits=False)
     for entry, tokens in (("decode", ROWS), ("prefill", ROWS * LENGTH)):
         *sums, best = compiled.program.entry(entry).collectives
         assert [(x.kind, x.input_bytes) for x in sums] == [("all_reduce", tokens * 48 * 4)] * 5
         assert (best.kind, best.input_bytes) == ("all_gather", ROWS * (4 + 8))
     # With all switches on, `step` still sends nothing as large as a rank's logits.
     sent = [x.input_bytes for x in compiled.program.entry("step").collectives[5:]]
-    assert max(sent) <= ROWS * 2048 * 8 and ROWS * 2500 * 4 not in sent
+    assert max(sent) < ROWS * 10000 * 4
     # The logits of every token would take more than this alone.
-    assert compiled.program.entry("prefill").flops < 2 * ROWS * LENGTH * 48 * 2500
+    assert compiled.program.entry("prefill").flops < 2 * ROWS * LENGTH * 48 * 10000
 
 
 @on_both
@@ -234,9 +234,9 @@ def test_halves_are_as_accurate_as_in_pytorch(target):
 
 WINDOWS = {
     "gemma2": {"layers": 2, "attn_logit_softcapping": 0.5, "attn_implementation": "eager"},
-    "gpt_oss": {"layers": 2, "num_local_experts": 5, "num_experts_per_tok": 2},
-    "mixtral": {"num_local_experts": 4},
-    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 9},
+    "gpt_oss": {"layers": 2, "num_local_experts": 6, "intermediate_size": 12},
+    "mixtral": {"num_local_experts": 4, "intermediate_size": 12},
+    "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 12},
     "gemma3_text": {"layer_types": ["sliding_attention", "full_attention"], "layers": 2},
     "qwen2": {"use_sliding_window": True, "max_window_layers": 0},
     "qwen3": {"use_sliding_window": True, "max_window_layers": 0},
