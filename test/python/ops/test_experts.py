@@ -11,6 +11,7 @@ from transformers.integrations import moe
 from transformers.models.gpt_oss.modeling_gpt_oss import GptOssExperts
 from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeExperts
 
+import ptx
 import shardc
 from comparison import Model, assert_same, check, check_gradients, randint, randn
 from shardc import Mesh, Replicate, Shard
@@ -130,7 +131,9 @@ def test_tokens_and_experts_on_one_axis_and_the_inner_width_on_another():
     inner = split_inner(layer)
     plan = {name: [Shard(0), inner.get(name, Replicate())] for name in split_experts(layer)}
     tokens = [[Shard(0), Replicate()]] * 4
-    program = check_layer_gradients(layer, 7, Mesh(x=3, y=2), plan, in_placements=tokens)
+    program = check_layer_gradients(
+        layer, 7, Mesh(x=3, y=2), plan, in_placements=tokens, strict=True
+    )
     # The tokens travel, and the weights stay.
     assert "all_gather" in kinds_of(program)
     assert max(x.input_bytes for x in program.collectives) < layer.down_proj[0].nbytes
@@ -261,3 +264,17 @@ def test_grouped_mm_costs_one_product_and_gives_zeros_past_the_last_group():
         return torch.ops.transformers.grouped_mm_fallback(x, weights.mT, ends)
 
     assert check_gradients(grouped, args, Mesh(x=1)).flops == 3 * 7 * 3 * 5 * 2
+
+
+@pytest.mark.skipif(not ptx.PTXAS, reason="built without CUDA")
+def test_the_largest_tiles_spill_nothing(tmp_path):
+    rows, stack = "tensor<4096x512xbf16>", "tensor<8x512x512xbf16>"
+    ids = "tensor<4096xi64>"
+    (tmp_path / "model.mlir").write_text(f"""
+        func.func @main(%x: {rows}, %w: {stack}, %ids: {ids}) -> {stack} {{
+          %y = nn.routed_matmul transposed %x, %w[%ids] : ({rows}, {stack}, {ids}) -> {rows}
+          %z = nn.routed_matmul outer %x, %y[%ids] : ({rows}, {rows}, {ids}) -> {stack}
+          return %z : {stack}
+        }}""")
+    spilled = ptx.count_spilled_bytes(tmp_path / "model.mlir")
+    assert [count for name, count in spilled.items() if "grouped_matmul" in name] == [0, 0]

@@ -100,6 +100,17 @@ static bool isFullySharded(Value value, const Axes &gathered) {
   });
 }
 
+/// To split experts by axes that split the tokens is to ask for the tokens to
+/// be brought to them.
+static bool bringsTokensToExperts(Operation *op, const Axes &gathered) {
+  if (!isa<nn::ExpertsOp, nn::ExpertsGradOp>(op))
+    return false;
+  constexpr unsigned kUpOperand = 3;
+  Axes experts = getDemand(op->getOpOperand(kUpOperand)).dims.front().getAxes();
+  return llvm::all_of(
+      gathered, [&](const Axis &axis) { return overlaps(axis, experts); });
+}
+
 static std::string describe(Value value, func::FuncOp function) {
   BlockArgument argument = findArgument(value);
   if (!argument && isa<BlockArgument>(value))
@@ -155,7 +166,8 @@ struct CheckGathersPass : spmd::impl::CheckGathersPassBase<CheckGathersPass> {
     SmallVector<OpOperand *> stated;
     for (OpOperand &use : value.getUses()) {
       Axes axes = findGatheredAxes(offer, getDemand(use));
-      if (axes.empty() || isFullySharded(value, axes))
+      if (axes.empty() || isFullySharded(value, axes) ||
+          bringsTokensToExperts(use.getOwner(), axes))
         continue;
       if (OpOperand *stating = findStatingUse(&use))
         stated.push_back(stating);
