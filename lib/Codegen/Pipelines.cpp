@@ -44,7 +44,8 @@ static void addCleanup(OpPassManager &pm) {
 static void addDecomposition(OpPassManager &pm, bool keepsPagedAttention) {
   nn::DecomposePassOptions options = {
       {nn::FlashAttentionOp::getOperationName().str(),
-       nn::FlashAttentionGradOp::getOperationName().str()}};
+       nn::FlashAttentionGradOp::getOperationName().str(),
+       nn::DequantizeOp::getOperationName().str()}};
   if (keepsPagedAttention)
     options.keep.push_back(nn::PagedAttentionOp::getOperationName().str());
   pm.addPass(nn::createDecomposePass(std::move(options)));
@@ -66,7 +67,8 @@ static void addKernelPasses(
   function.addPass(exec::createHoistInvariantsPass());
   function.addPass(exec::createGuardUpdatesPass());
   addAttentionPasses(function);
-  function.addPass(nn::createDecomposePass());
+  function.addPass(
+      nn::createDecomposePass({{nn::DequantizeOp::getOperationName().str()}}));
   addCleanup(function);
   addMatmulPasses(function);
   // Matmuls that read one tensor share its copy, or its widened form, and so do
@@ -131,6 +133,8 @@ void codegen::buildCPUPipeline(OpPassManager &pm, bool nativeF16) {
       [](OpPassManager &function) {
         function.addPass(exec::createLowerContractionsPass({/*halves=*/true}));
         function.addPass(exec::createFuseEpiloguesPass());
+        function.addPass(
+            exec::createLowerQuantizedPass({/*interleaved=*/true}));
       });
   addCPUCodegen(pm, nativeF16);
 }
@@ -148,6 +152,7 @@ void codegen::buildGPUPipeline(OpPassManager &pm) {
         function.addPass(exec::createLowerContractionsPass({/*halves=*/true}));
         function.addPass(exec::createFuseEpiloguesPass());
         function.addPass(createAlignMatmulsPass());
+        function.addPass(exec::createLowerQuantizedPass());
       },
       [](OpPassManager &function) {
         function.addPass(createMergeScattersPass());
@@ -167,6 +172,9 @@ struct KernelPipelineOptions : PassPipelineOptions<KernelPipelineOptions> {
                          llvm::cl::desc("Attention has kernels of its own")};
   Option<bool> aligned{*this, "aligned",
                        llvm::cl::desc("Large matmuls want aligned rows")};
+  Option<bool> interleaved{
+      *this, "interleaved",
+      llvm::cl::desc("The rows of quantized parameters are interleaved")};
 };
 } // namespace
 
@@ -189,6 +197,8 @@ void codegen::registerPassesAndPipelines() {
                 function.addPass(exec::createFuseEpiloguesPass());
               if (options.aligned)
                 function.addPass(createAlignMatmulsPass());
+              function.addPass(
+                  exec::createLowerQuantizedPass({options.interleaved}));
             });
       });
   PassPipelineRegistration<>(

@@ -25,6 +25,7 @@ void spmd::buildPartitionPipeline(OpPassManager &pm, Trace trace) {
   pm.addPass(nn::createStablehloToNNPass());
   pm.addPass(nn::createRaiseLinalgPass());
   pm.addPass(nn::createVerifyProgramPass());
+  pm.addPass(createQuantizeParametersPass());
   pm.addPass(nn::createCheckDivisionsPass());
   pm.addPass(nn::createRaiseCompositesPass());
   pm.addPass(nn::createSimplifyLoopsPass());

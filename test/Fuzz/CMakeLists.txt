@@ -10,6 +10,7 @@ function(shardc_fuzzer name source library)
   endif()
 endfunction()
 
+shardc_fuzzer(fuzz-gguf FuzzGguf.cpp ShardrtCheckpoint)
 shardc_fuzzer(fuzz-program FuzzProgram.cpp "ShardcExplain;ShardrtExecution")
 shardc_fuzzer(fuzz-safetensors FuzzSafetensors.cpp ShardrtCheckpoint)
 if(SHARDC_BUILD_COMPILER)

@@ -6,8 +6,10 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
+import gguf
 import numpy as np
 from safetensors.numpy import save
 
@@ -15,7 +17,7 @@ from shardc._core.toolchain import find_built
 
 ROOT = Path(__file__).parents[2]
 # What each gets through in some tens of seconds.
-SHORT_RUNS = {"module": 10_000, "program": 20_000, "safetensors": 100_000}
+SHORT_RUNS = {"gguf": 50_000, "module": 10_000, "program": 20_000, "safetensors": 100_000}
 
 # LLVM's allocators are half in its headers and half in a library that was built without ASan.
 ASAN_OPTIONS = "allow_user_poisoning=0:detect_container_overflow=0:detect_odr_violation=0"
@@ -58,13 +60,35 @@ def program_seeds():
             yield subprocess.check_output(command, input=path.read_bytes())
 
 
+def gguf_seeds():
+    for name in ("F16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"):
+        kind = gguf.GGMLQuantizationType[name]
+        with tempfile.TemporaryDirectory() as folder:
+            writer = gguf.GGUFWriter(path := Path(folder, "seed"), "llama")
+            writer.add_head_count(1)
+            writer.add_token_list(["a", "b"])
+            blocks = np.ones((2, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
+            writer.add_tensor("blk.0.attn_q.weight", blocks, raw_dtype=kind)
+            writer.add_tensor("rope_freqs.weight", np.ones(2, np.float32))
+            writer.write_header_to_file()
+            writer.write_kv_data_to_file()
+            writer.write_tensors_to_file()
+            writer.close()
+            yield path.read_bytes()
+
+
 def safetensors_seeds():
     yield save({})
     yield save({"x": np.arange(6, dtype=np.float32).reshape(2, 3)}, {"format": "pt"})
     yield save({"a": np.ones(3, bool), "b": np.zeros((0, 2), np.int64), "c": np.ones((), "f2")})
 
 
-SEEDS = {"module": module_seeds, "program": program_seeds, "safetensors": safetensors_seeds}
+SEEDS = {
+    "gguf": gguf_seeds,
+    "module": module_seeds,
+    "program": program_seeds,
+    "safetensors": safetensors_seeds,
+}
 
 
 def fuzz(name, build, limits):

@@ -69,7 +69,8 @@ shardc_test_on_gpus_too(RuntimeTests
   "Checkpoints.*:Collective.*:Instance*:LibraryCall.*:Loop.*:MatmulTest*:Shards.*:Trace.*:Weights.*-*OnTheCpu")
 
 add_subdirectory(Group)
-add_executable(CpuKernelTests HostMatrices.cpp TiledProductTest.cpp)
+add_executable(CpuKernelTests
+  HostMatrices.cpp QuantizedProductTest.cpp TiledProductTest.cpp)
 set_source_files_properties(HostMatrices.cpp
   PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 target_link_libraries(CpuKernelTests PRIVATE ShardrtSession GTest::gtest_main)

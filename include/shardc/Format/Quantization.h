@@ -13,11 +13,14 @@
 #ifndef SHARDC_FORMAT_QUANTIZATION_H
 #define SHARDC_FORMAT_QUANTIZATION_H
 
+#include <cstdint>
 #include <string_view>
 
 namespace shardc::format {
 
 inline constexpr int kGroupSize = 32;
+/// The most groups that a matmul reads in place, of each row.
+inline constexpr int64_t kMaxSummedGroups = 1 << 15;
 
 /// A CPU keeps each *panel* of so many rows of a quantized parameter
 /// interleaved. Group by group, it has each pair of the integers' words for all

@@ -40,8 +40,8 @@ static bool isSupported(Operation *op) {
     return hasScalarForm(op);
   return isFusible(op) ||
          isa<StepOpInterface, nn::FlashAttentionOp, nn::FlashAttentionGradOp,
-             nn::PagedAttentionOp, nn::ContractOp, nn::GroupedMatmulOp,
-             AdjacentOp, YieldOp, func::ReturnOp>(op);
+             nn::PagedAttentionOp, nn::ContractOp, nn::DequantizeOp,
+             nn::GroupedMatmulOp, AdjacentOp, YieldOp, func::ReturnOp>(op);
 }
 
 static LogicalResult checkOp(Operation *op, const SymbolRanges &ranges) {

@@ -7,6 +7,7 @@ add_library(ShardrtBase STATIC
   File.cpp
   Interrupt.cpp
   Notifier.cpp
+  QuantizedPart.cpp
   Region.cpp
   SharedLibrary.cpp
   TaskQueue.cpp

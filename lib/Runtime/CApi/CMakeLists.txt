@@ -1,6 +1,7 @@
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/Exports.map)
 add_library(shardrt SHARED
   Error.cpp
+  Gguf.cpp
   Group.cpp
   Instance.cpp
   Job.cpp

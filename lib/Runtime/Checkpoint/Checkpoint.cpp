@@ -4,6 +4,7 @@
 
 #include "Base/TensorType.h"
 #include "Checkpoint/JsonFile.h"
+#include "Checkpoint/RowConverter.h"
 
 #include <filesystem>
 #include <set>
@@ -62,10 +63,15 @@ template <typename... Parts>
 }
 
 Checkpoint::Checkpoint(const std::string &path) : path(findMainFile(path)) {
-  if (this->path.ends_with(".json"))
+  if (this->path.ends_with(".json")) {
     readIndex();
-  else
+  } else if (isGguf(this->path)) {
+    ggufFiles = openGgufFiles(this->path);
+    for (const GgufReader &file : ggufFiles)
+      addTensorsOf(file.getPath());
+  } else {
     addTensorsOf(this->path);
+  }
 }
 
 void Checkpoint::readIndex() {
@@ -94,7 +100,10 @@ void Checkpoint::addTensorsOf(const std::string &file) {
     locations.try_emplace(name, file);
 }
 
-const SafetensorsReader &Checkpoint::open(const std::string &file) {
+const TensorFile &Checkpoint::open(const std::string &file) {
+  for (const GgufReader &reader : ggufFiles)
+    if (reader.getPath() == file)
+      return reader;
   return files.try_emplace(file, file).first->second;
 }
 
@@ -107,7 +116,7 @@ std::optional<StoredTensor::Source> Checkpoint::locate(std::string_view name) {
   auto location = locations.find(name);
   if (location == locations.end())
     return std::nullopt;
-  const SafetensorsReader &file = open(location->second);
+  const TensorFile &file = open(location->second);
   const StoredTensor *tensor = file.find(name);
   if (!tensor)
     refuseIndex(path, "tensor '", name, "' is not in '", file.getPath(), "'");
@@ -143,8 +152,7 @@ Checkpoint::assemble(const CheckpointRules::Assembly &rule,
                    " in '", source->file->getPath(), "'");
     whole.sources.push_back(*source);
   }
-  whole.shape.assign(expected.max_shape,
-                     expected.max_shape + expected.num_dims);
+  whole.shape = getFloatShape(expected);
   StoredWeight weight(*first->file, whole, expected);
   // A weight that has a dtype at all has passed that check.
   shardrt_dtype dtype = whole.dtype.value_or(SHARDRT_F32);

@@ -4,6 +4,7 @@
 #define SHARDC_LIB_RUNTIME_CHECKPOINT_CHECKPOINT_H
 
 #include "Checkpoint/CheckpointRules.h"
+#include "Checkpoint/Gguf.h"
 #include "Checkpoint/StoredWeight.h"
 
 #include <list>
@@ -11,11 +12,11 @@
 namespace shardc::runtime {
 
 /// One safetensors file, or several with an index, as Hugging Face lays them
-/// out.
+/// out, or the files of a GGUF model.
 class Checkpoint {
 public:
-  /// `path` is a safetensors file, an index that ends in ".json", or a folder
-  /// that transformers would find one of them in.
+  /// `path` is a safetensors file, an index that ends in ".json", a folder that
+  /// transformers would find one of them in, or a GGUF file.
   explicit Checkpoint(const std::string &path);
 
   /// That of the one file, or of the index.
@@ -24,7 +25,7 @@ public:
   /// For each tensor's name, the path of its file.
   const auto &getLocations() const { return locations; }
 
-  /// Null if the checkpoint has an index.
+  /// Null if the checkpoint has an index, or is GGUF.
   const SafetensorsReader *getOnlyFile() const;
 
   /// The tensor `name`, if there is one, as the weight `expected`. The result
@@ -41,12 +42,13 @@ private:
   std::optional<StoredTensor::Source> locate(std::string_view name);
   void readIndex();
   void addTensorsOf(const std::string &file);
-  const SafetensorsReader &open(const std::string &file);
+  const TensorFile &open(const std::string &file);
 
   std::string path;
   std::map<std::string, std::string, std::less<>> locations;
   /// By path.
   std::map<std::string, SafetensorsReader> files;
+  std::deque<GgufReader> ggufFiles;
   std::list<StoredTensor> assembled;
 };
 

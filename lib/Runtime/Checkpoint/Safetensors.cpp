@@ -7,10 +7,8 @@
 #include "shardc/Support/Nesting.h"
 
 #include <algorithm>
-#include <random>
 
 #include <nlohmann/json.hpp>
-#include <sys/stat.h>
 #include <zlib.h>
 
 using nlohmann::json;
@@ -125,21 +123,8 @@ static void checkCoverage(const File &file,
            dataBytes);
 }
 
-/// Leaves out the device's number, which each host gives a shared file system.
-static uint64_t identify(const File &file) {
-  struct stat status;
-  if (fstat(file.getDescriptor(), &status) != 0)
-    failSystem("cannot read '", file.getPath(), "'");
-  // With times in whole seconds, two hosts' files could agree by chance.
-  if (status.st_ctim.tv_nsec == 0)
-    return std::random_device()();
-  return std::hash<std::string>()(concat(status.st_ino, " ", status.st_size,
-                                         " ", status.st_ctim.tv_sec, " ",
-                                         status.st_ctim.tv_nsec));
-}
-
 SafetensorsReader::SafetensorsReader(const std::string &path)
-    : file(File::open(path)), identity(identify(file)) {
+    : TensorFile(path) {
   std::string text = readHeader(file);
   dataOffset = sizeof(uint64_t) + text.size();
   json header = json::parse(text, /*cb=*/nullptr, /*allow_exceptions=*/false);
@@ -168,11 +153,6 @@ std::string_view SafetensorsReader::getMetadata(std::string_view key) const {
   return found == metadata.end() ? std::string_view() : found->second;
 }
 
-const StoredTensor *SafetensorsReader::find(std::string_view name) const {
-  auto found = tensors.find(name);
-  return found == tensors.end() ? nullptr : &found->second;
-}
-
 const StoredTensor &
 SafetensorsReader::get(std::string_view what,
                        const shardrt_tensor_info &expected) const {
@@ -187,25 +167,6 @@ SafetensorsReader::get(std::string_view what,
                  ", but is ", formatType(stored->dtypeName, stored->shape),
                  " in '", file.getPath(), "'");
   return *stored;
-}
-
-void SafetensorsReader::read(const StoredTensor &tensor, uint64_t offset,
-                             std::span<std::byte> bytes) const {
-  if (!tensor.sources.empty()) {
-    uint64_t size = tensor.sources.front().tensor->bytes;
-    for (offset += tensor.offset; !bytes.empty();) {
-      auto [sourceFile, source] = tensor.sources[offset / size];
-      size_t count = std::min<uint64_t>(bytes.size(), size - offset % size);
-      sourceFile->read(*source, offset % size, bytes.first(count));
-      bytes = bytes.subspan(count);
-      offset += count;
-    }
-    return;
-  }
-  file.read(dataOffset + tensor.offset + offset, bytes);
-  auto isNoBool = [](std::byte value) { return value > std::byte{1}; };
-  if (tensor.dtype == SHARDRT_BOOL && std::ranges::any_of(bytes, isNoBool))
-    refuse(file, "tensor '", tensor.name, "' has a bool that is not 0 or 1");
 }
 
 //===----------------------------------------------------------------------===//

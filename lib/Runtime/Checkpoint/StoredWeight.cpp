@@ -2,11 +2,11 @@
 
 #include "Checkpoint/StoredWeight.h"
 
-#include "Base/Encodings.h"
 #include "Base/TensorType.h"
+#include "Checkpoint/RowConverter.h"
 
 #include <algorithm>
-#include <cmath>
+#include <functional>
 #include <sstream>
 
 namespace shardc::runtime {
@@ -16,35 +16,18 @@ static constexpr int64_t kPieceBytes = 256 << 10;
 /// them, which takes less time than a system call for each.
 static constexpr int64_t kNearBytes = 256;
 
-static bool isConvertible(std::optional<shardrt_dtype> dtype) {
-  return dtype == SHARDRT_F16 || dtype == SHARDRT_BF16 || dtype == SHARDRT_F32;
-}
-
-template <typename Callback>
-static void withConvertible(shardrt_dtype dtype, Callback callback) {
-  if (dtype == SHARDRT_F16)
-    return callback(Float16());
-  return dtype == SHARDRT_BF16 ? callback(BFloat16())
-                               : callback(Native<float>());
-}
-
-static void convertElements(shardrt_dtype from, const std::byte *source,
-                            shardrt_dtype to, std::byte *destination,
-                            int64_t count) {
-  withConvertible(from, [&]<typename From>(From) {
-    withConvertible(to, [&]<typename To>(To) {
-      const auto *input = reinterpret_cast<const From::Stored *>(source);
-      auto *output = reinterpret_cast<To::Stored *>(destination);
-      for (int64_t i = 0; i < count; ++i)
-        output[i] = To::narrow(From::widen(input[i]));
-    });
-  });
-}
-
-StoredWeight::StoredWeight(const SafetensorsReader &file,
-                           const StoredTensor &tensor,
+StoredWeight::StoredWeight(const TensorFile &file, const StoredTensor &tensor,
                            const shardrt_tensor_info &expected)
     : file(&file), tensor(&tensor), dtype(expected.dtype) {
+  if (RowConverter::applies(tensor, expected)) {
+    converted = &expected;
+    return;
+  }
+  if (expected.quantization && tensor.dtype != dtype)
+    failArgument(describe("weight", expected), " must be floats of the shape ",
+                 formatType("", getFloatShape(expected)), ", but is ",
+                 formatType(tensor.dtypeName, tensor.shape), " in '",
+                 file.getPath(), "'");
   bool converts = isConvertible(tensor.dtype) && isConvertible(dtype);
   bool hasSameBits =
       tensor.dtype == dtype ||
@@ -92,6 +75,8 @@ void StoredWeight::read(
 void StoredWeight::readOverlap(
     const Region &has, const Region &part,
     FunctionRef<void(const Box &, const std::byte *)> copy) const {
+  if (converted)
+    return readConverted(has, part, copy);
   int64_t maxBytes = std::min(kPieceBytes, part.getBytes());
   std::vector<std::byte> stored(toStored(maxBytes));
   bool converts = tensor->dtype != dtype && isConvertible(dtype);
@@ -113,6 +98,34 @@ void StoredWeight::readOverlap(
   });
 }
 
+static void forEachRun(std::span<const Box::Loop> loops, int64_t offset,
+                       FunctionRef<void(int64_t offset)> visit) {
+  if (loops.empty())
+    return visit(offset);
+  for (int64_t i = 0; i < loops.front().count; ++i)
+    forEachRun(loops.subspan(1), offset + i * loops.front().stride[Source],
+               visit);
+}
+
+void StoredWeight::readConverted(
+    const Region &has, const Region &part,
+    FunctionRef<void(const Box &, const std::byte *)> copy) const {
+  auto read = std::bind_front(&TensorFile::read, file, std::cref(*tensor));
+  RowConverter converter(*tensor, *converted, read);
+  std::vector<std::byte> bytes(std::min(kPieceBytes, part.getBytes()));
+  auto readPiece = [&](const Box &piece) {
+    std::span<std::byte> rest = bytes;
+    forEachRun(piece.getLoops(), piece.offset[Source], [&](int64_t offset) {
+      converter.read(offset, rest.first(piece.runBytes));
+      rest = rest.subspan(piece.runBytes);
+    });
+    copy(piece.withDense(Source, 0), bytes.data());
+  };
+  forEachOverlap(has, part, [&](const Box &box) {
+    box.forEachPiece(kPieceBytes, box.numLoops, readPiece);
+  });
+}
+
 void StoredWeight::read(int64_t offset, std::span<std::byte> bytes) const {
   read(Region::getRange(getBytes(), offset, std::ssize(bytes)),
        [&](const Box &box, const std::byte *source) {
@@ -121,33 +134,30 @@ void StoredWeight::read(int64_t offset, std::span<std::byte> bytes) const {
 }
 
 int64_t StoredWeight::getBytes() const {
+  if (converted)
+    return countBytes(dtype, {converted->max_shape, converted->num_dims});
   return countBytes(dtype, tensor->shape);
 }
 
 void StoredWeight::checkNoOverflow(int64_t offset, int64_t bytes) const {
-  if (!isConvertible(dtype) || dtype == SHARDRT_F32 || tensor->dtype == dtype ||
-      tensor->dtype == SHARDRT_F16)
+  if (!converted && !isConvertible(dtype))
     return;
-  // The least magnitudes that round to infinity.
-  float limit = dtype == SHARDRT_F16 ? 65520.0f : 0x1.ffp127f;
-  withConvertible(*tensor->dtype, [&]<typename From>(From) {
-    std::vector<typename From::Stored> values(bytes / getElementBytes(dtype));
-    file->read(*tensor, toStored(offset),
-               std::as_writable_bytes(std::span(values)));
-    auto overflows = [&](From::Stored value) {
-      float magnitude = std::abs(From::widen(value));
-      return magnitude >= limit && magnitude < INFINITY;
-    };
-    // Counting has no early exit, and so is vectorized.
-    if (std::ranges::count_if(values, overflows) == 0)
-      return;
-    std::ostringstream value;
-    value << From::widen(*std::ranges::find_if(values, overflows));
-    failArgument("tensor '", tensor->name, "' in '", file->getPath(),
-                 "' has the value ", value.str(), ", which overflows ",
-                 getName(dtype), "; compile the program in ",
-                 tensor->dtypeName);
-  });
+  shardrt_tensor_info plain = {};
+  plain.dtype = dtype;
+  auto read = std::bind_front(&TensorFile::read, file, std::cref(*tensor));
+  float large = RowConverter(*tensor, converted ? *converted : plain, read)
+                    .findOverflow(offset, bytes);
+  if (large == 0)
+    return;
+  std::ostringstream value;
+  value << large;
+  failArgument("tensor '", tensor->name, "' in '", file->getPath(),
+               "' has the value ", value.str(), ", which ",
+               isConvertible(dtype)
+                   ? concat("overflows ", getName(dtype),
+                            "; compile the program in ",
+                            tensor->dtype ? tensor->dtypeName : "f32")
+                   : "is too large to quantize");
 }
 
 } // namespace shardc::runtime

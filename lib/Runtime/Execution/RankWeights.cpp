@@ -4,6 +4,7 @@
 
 #include "Base/MemoryLayout.h"
 #include "Base/TensorType.h"
+#include "Execution/Steps/QuantizedOperand.h"
 
 namespace shardc::runtime {
 
@@ -36,7 +37,11 @@ RankWeights::RankWeights(const format::Program &program, const Sizes &sizes,
                     context.device.usesHostMemory() && !part.writesToWhole();
     weights.push_back(
         {part, isShared,
-         findPacked(*tensor, part.getBytes(), sizes.on(context.rank))});
+         findPacked(*tensor, part.getBytes(), sizes.on(context.rank)),
+         std::nullopt});
+    if (tensor->quantization() && device.usesHostMemory())
+      weights.back().interleaved =
+          measureQuantizedPart(*tensor, sizes.on(context.rank));
     if (part.isPartial())
       spareBytes = std::max(spareBytes, part.getBytes());
     relayBytes = std::max(relayBytes, part.getRelayBytes());
@@ -123,22 +128,37 @@ void RankWeights::write(const Weight &weight,
                         FunctionRef<void(std::byte *)> fill) {
   if (weight.isShared)
     return;
-  if (!weight.packed)
-    return fill(weight.data);
+  if (!weight.packed) {
+    fill(weight.data);
+    if (weight.interleaved)
+      interleave(weight.interleaved->at(weight.data));
+    return;
+  }
   DeviceMemory dense = device.allocate(weight.part.getBytes());
   fill(dense.get());
   device.pack(*weight.packed, dense.get(), weight.data);
   device.synchronize();
 }
 
+DeviceMemory RankWeights::unpack(const Weight &weight) {
+  if (!weight.packed && !weight.interleaved)
+    return nullptr;
+  DeviceMemory dense = device.allocate(weight.part.getBytes());
+  if (weight.packed) {
+    device.unpack(*weight.packed, weight.data, dense.get());
+  } else {
+    device.copy({.runBytes = weight.part.getBytes()}, weight.data, dense.get());
+    deinterleave(weight.interleaved->at(dense.get()));
+  }
+  return dense;
+}
+
 void RankWeights::get(size_t weight, std::byte *whole) {
-  auto &[part, isShared, packed, data] = weights[weight];
-  if (!packed || isShared)
-    return part.gather(data, spare, relay, whole);
-  DeviceMemory dense = device.allocate(part.getBytes());
-  device.unpack(*packed, data, dense.get());
-  part.gather(dense.get(), spare, relay, whole);
-  device.synchronize();
+  Weight &held = weights[weight];
+  DeviceMemory dense = held.isShared ? nullptr : unpack(held);
+  held.part.gather(dense ? dense.get() : held.data, spare, relay, whole);
+  if (dense)
+    device.synchronize();
 }
 
 void RankWeights::readPart(
@@ -146,13 +166,9 @@ void RankWeights::readPart(
     FunctionRef<void(std::span<const std::byte>)> visit) {
   Weight &held = weights[weight];
   int64_t bytes = held.part.getBytes();
-  const std::byte *dense = held.data;
-  DeviceMemory unpacked;
-  if (held.packed && (isWanted || held.part.isPartial())) {
-    unpacked = device.allocate(bytes);
-    device.unpack(*held.packed, held.data, unpacked.get());
-    dense = unpacked.get();
-  }
+  DeviceMemory unpacked =
+      isWanted || held.part.isPartial() ? unpack(held) : nullptr;
+  const std::byte *dense = unpacked ? unpacked.get() : held.data;
   if (held.part.isPartial()) {
     held.part.combine(dense, spare);
     dense = spare;

@@ -3,6 +3,7 @@
 #ifndef SHARDC_LIB_RUNTIME_EXECUTION_RANKWEIGHTS_H
 #define SHARDC_LIB_RUNTIME_EXECUTION_RANKWEIGHTS_H
 
+#include "Base/QuantizedPart.h"
 #include "Execution/TensorPart.h"
 
 namespace shardc::runtime {
@@ -45,11 +46,16 @@ private:
     TensorPart part;
     bool isShared = false;
     std::optional<MatrixStack> packed;
+    /// If its rows are interleaved. It lacks the data.
+    std::optional<QuantizedPart> interleaved;
     std::byte *data = nullptr;
   };
 
   /// Has `fill` write the dense form of the part, unless another rank does.
   void write(const Weight &weight, FunctionRef<void(std::byte *)> fill);
+
+  /// A copy of the part in its dense form, or null if it is kept in that form.
+  DeviceMemory unpack(const Weight &weight);
 
   /// Broadcasts a weight from rank 0, in chunks that `read` puts in `relay`.
   void broadcast(const Weight &weight,

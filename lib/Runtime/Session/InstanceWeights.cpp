@@ -11,6 +11,7 @@
 #include "Base/TensorType.h"
 #include "Checkpoint/CheckpointFolder.h"
 #include "Checkpoint/LoadPlan.h"
+#include "Checkpoint/RowConverter.h"
 
 namespace shardc::runtime {
 
@@ -90,8 +91,53 @@ std::pair<size_t, size_t> Instance::findShareOfFiles(int64_t identity) const {
   return {share, count};
 }
 
-void Instance::setWeight(std::string_view name, const shardrt_tensor &value) {
+/// The groups of `weight`, from a tensor of floats in host memory.
+static std::vector<std::byte> quantize(const shardrt_tensor_info &weight,
+                                       const shardrt_tensor &value) {
+  std::vector<int64_t> shape = getFloatShape(weight);
+  shardrt_tensor_info floats = weight;
+  floats.dtype = value.dtype;
+  floats.num_dims = shape.size();
+  floats.min_shape = floats.max_shape = shape.data();
+  checkWeight(floats, value);
+
+  StoredTensor tensor;
+  tensor.dtype = value.dtype;
+  tensor.shape = shape;
+  auto read = [&](uint64_t offset, std::span<std::byte> bytes) {
+    std::copy_n(getData(value) + offset, bytes.size(), bytes.begin());
+  };
+  RowConverter converter(tensor, weight, read);
+  std::vector<std::byte> groups(
+      countBytes(weight.dtype, {weight.max_shape, weight.num_dims}));
+  constexpr int64_t kChunkBytes = 64 << 10;
+  for (int64_t at = 0; at < std::ssize(groups); at += kChunkBytes)
+    if (float large = converter.findOverflow(
+            at, std::min(kChunkBytes, std::ssize(groups) - at)))
+      failArgument(describe("weight", weight), " is given the value ",
+                   std::to_string(large), ", which is too large to quantize");
+  converter.read(0, groups);
+  return groups;
+}
+
+void Instance::setWeight(std::string_view name, const shardrt_tensor &given) {
   auto lock = acquireLock();
+  shardrt_tensor value = given;
+  std::vector<std::byte> groups;
+  checkOrRefuse([&] {
+    const shardrt_tensor_info &weight =
+        *info.weights[program->findWeight(name)];
+    if (!weight.quantization || !isConvertible(given.dtype))
+      return;
+    if (given.data && !devices->isOnHost(getData(given)))
+      failArgument(describe("weight", weight),
+                   " is quantized, so its floats must be in host memory");
+    groups = quantize(weight, given);
+    value.dtype = weight.dtype;
+    value.num_dims = weight.num_dims;
+    value.shape = weight.max_shape;
+    value.data = groups.data();
+  });
   size_t weight = admitWeight(name, value);
   bool isSameEverywhere =
       !ranks.front()->agreement || compareValues(weight, value);

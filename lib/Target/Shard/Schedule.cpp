@@ -21,6 +21,9 @@ StepList ProgramWriter::writeBody(Block &body) {
     TypeSwitch<Operation *>(&op)
         .Case([&](arith::ConstantOp op) { addConstant(op); })
         .Case([&](AdjacentOp op) { addAdjacent(op); })
+        .Case([&](QuantizedOp op) {
+          memories.try_emplace(op, getMemory(op.getParameter()));
+        })
         .Case([&](StepOp op) { addPlannedStep(op); })
         .Case([&](StepOpInterface step) {
           for (auto [result, operand] :

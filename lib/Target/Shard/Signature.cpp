@@ -2,6 +2,7 @@
 
 #include "ProgramWriter.h"
 
+#include "shardc/Dialect/NN/IR/Quantized.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/SPMD/IR/Annotations.h"
 #include "shardc/Support/SourceLocation.h"
@@ -66,6 +67,13 @@ void ProgramWriter::addArgument(func::FuncOp function, unsigned number) {
     tensor.packed->rows = expressions.get(matrix.getNumRows());
     tensor.packed->columns = expressions.get(matrix.getNumColumns());
     tensor.packed->transposed = matrix.isTransposed();
+  }
+  if (const auto *info = nn::getQuantization(function, number)) {
+    tensor.quantization = std::make_unique<format::QuantizationT>();
+    tensor.quantization->format =
+        format::QuantizedFormat(info - format::kQuantizations);
+    tensor.quantization->groups_columns =
+        function.getArgAttr(number, nn::kGroupsColumnsAttrName) != nullptr;
   }
   describe(tensor, argument, layout, function.getArgAttrDict(number));
   for (auto [dim, size] : llvm::enumerate(layout.getShape()))

@@ -109,12 +109,13 @@ class ModuleProgram(Program):
                 raise Error(f"weight '{name}' is missing")
         self._check_are_unused(given, "weight")
         for name, value in updates.items():
+            info = infos[name].as_given(getattr(value, "dtype", None))
             if _is_pytorch(value):
-                value = _to_numpy(value, infos[name], f"weight '{name}'")
-            updates[name] = array = self._read(value, infos[name], "weight")
-            if array.shape != infos[name].max_shape:
+                value = _to_numpy(value, info, f"weight '{name}'")
+            updates[name] = array = self._read(value, info, "weight")
+            if array.shape != info.max_shape:
                 raise Error(
-                    f"weight '{name}' must have the shape {list(infos[name].max_shape)}, "
+                    f"weight '{name}' must have the shape {list(info.max_shape)}, "
                     f"not {list(array.shape)}"
                 )
         return updates

@@ -136,6 +136,7 @@ class TorchProgram(Program):
             tensor = as_signless(
                 tensor, info.name in self._interface.unsigned.weights, f"weight '{key}'"
             )
+            info = info.as_given(tensor.dtype)
             dtype = getattr(torch, info.element.python_name)
             if (tensor.dtype, tensor.shape) != (dtype, info.max_shape):
                 raise Error(

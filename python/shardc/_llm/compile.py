@@ -23,6 +23,7 @@ from shardc._llm.metadata import Metadata
 from shardc._llm.model import LanguageModel
 from shardc._llm.plan import ROW_AXIS, plan_parameters
 from shardc._llm.prefill import Prefill
+from shardc._llm.quantize import check_quantize, choose_quantizations, quantize_parameters
 from shardc._llm.rope import find_length_limit
 from shardc._llm.source import Source
 from shardc._llm.step import Step
@@ -57,6 +58,7 @@ def compile_language_model(
     max_prompt: int | None = None,
     cache_tokens: int | None = None,
     dtype: torch.dtype | None = None,
+    quantize: str | None = None,
     logits: bool = False,
     generation_config: Mapping[str, object] | None = None,
     param_placements: Mapping[str, PlacementOrStyle] | None = None,
@@ -74,8 +76,9 @@ def compile_language_model(
     """Compiles a causal language model into entry points that share weights and a KV cache.
 
     Args:
-        model: A name on the Hugging Face Hub or a checkpoint's folder, whose weights are not read
-            before the first call; a model, whose weights are copied; or a configuration.
+        model: A name on the Hugging Face Hub, a checkpoint's folder or a GGUF file, whose weights
+            are not read before the first call; a model, whose weights are copied; or a
+            configuration.
         mesh: The ranks. An axis named `dp` holds replicas, which share out the sequences. All
             others split the weights and heads.
         max_batch: The most sequences in a call.
@@ -85,6 +88,8 @@ def compile_language_model(
             there is room for `max_batch` of `max_length`.
         dtype: That of the weights and the cache. By default a model's own, and otherwise float32 on
             CPUs and the checkpoint's on GPUs.
+        quantize: "int8" or "int4" stores the matrices so, as they are read. The quantized tensors
+            of a GGUF file stay as they are.
         logits: Whether calls also return the logits of the next token, before any penalty.
         generation_config: Penalties and bans by transformers' names, in the place of the model's.
         param_placements: Placements or styles by pattern, in the place of the default plan. Of a
@@ -101,6 +106,7 @@ def compile_language_model(
         raise Error(f"param_placements must be a dict, not a {type(param_placements).__name__}")
     launch = Launch(devices, transport, timeout, process_group, threads)
     flags = compiler_flags(target, wire_format, memory_limit, cost_model, strict)
+    check_quantize(quantize)
     source = Source(model)
     config = source.config
     limit = find_length_limit(config, max_length)
@@ -149,6 +155,9 @@ def compile_language_model(
             entries = [Prefill(blueprint), Decode(blueprint), Step(blueprint)]
             functions = [entry.build() for entry in entries]
             ranges = {symbol: x for entry in entries for symbol, x in entry.ranges.items()}
+
+            formats = choose_quantizations(traced, weights, quantize, source.formats)
+            functions = [quantize_parameters(function, formats) for function in functions]
 
             rules = find_rules(traced, weights)
             rules.assembled |= find_split_weights(traced, weights)

@@ -19,6 +19,7 @@ from shardc._llm.checkpoints import (
     read_json,
     stores_apart,
 )
+from shardc._llm.gguf import GgufModel, is_gguf
 from shardc._torch.checkpoints.pretrained import add_checkpoint_names
 from shardc._torch.plans.weights import find_weights
 
@@ -54,15 +55,20 @@ _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class Source:
-    """A name on the Hub or a folder, a configuration, or a model."""
+    """A name on the Hub, a folder or a GGUF file, a configuration, or a model."""
 
     def __init__(self, given: object) -> None:
-        self._given, self.config = given, _read_config(given)
         self.checkpoint = given if isinstance(given, str | os.PathLike) else None
+        self._gguf = GgufModel(self.checkpoint) if self.checkpoint and is_gguf(given) else None
+        self._given, self.config = given, _read_config(self._gguf.config if self._gguf else given)
+        # Those of the checkpoint's quantized tensors.
+        self.formats = self._gguf.formats if self._gguf else {}
 
     @cached_property
     def _folder(self) -> Path | None:
-        return None if self.checkpoint is None else find_settings_folder(self.checkpoint)
+        if self.checkpoint is None or self._gguf:
+            return None
+        return find_settings_folder(self.checkpoint)
 
     def read_config_file(self) -> dict[str, Any] | None:
         return None if self._folder is None else read_json(self._folder / "config.json")
@@ -93,7 +99,10 @@ class Source:
 
         model = _build_without_weights(config, dtype)
         model.tie_weights()
-        self._untie_if_stored_apart(model)
+        if self._gguf:
+            self._gguf.scale_frequencies(model)
+        else:
+            self._untie_if_stored_apart(model)
         return model  # type: ignore[no-any-return]
 
     def _untie_if_stored_apart(self, model: Any) -> None:

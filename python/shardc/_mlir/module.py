@@ -28,6 +28,8 @@ class Port:
     is_carried: bool = False
     # That of the optimizer, for a trained parameter.
     group: int = 0
+    # Of a quantized parameter, whether its groups run along the second last dimension.
+    groups_columns: bool = False
 
     def __str__(self) -> str:
         attributes = [f"{key} = {quote(name)}" for key, name in self.names.items()]
@@ -41,6 +43,8 @@ class Port:
             attributes.append("nn.requires_grad")
         if self.group:
             attributes.append(f"nn.group = {self.group}")
+        if self.groups_columns:
+            attributes.append("nn.groups_columns")
         if self.is_carried:
             attributes.append("spmd.carried")
         for key, given in (("placement", self.placement), ("grad_placement", self.grad_placement)):

@@ -83,6 +83,8 @@ class TensorInfo(Structure):
         ("max_shape", POINTER(c_int64)),
         *_list_of("placements", PlacementInfo),
         ("symbol", c_char_p),
+        ("quantization", c_char_p),
+        ("groups_columns", c_int),
     )
 
 

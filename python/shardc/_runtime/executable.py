@@ -6,7 +6,7 @@ import weakref
 import zlib
 from collections.abc import Sequence
 from ctypes import byref, c_int64, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -28,6 +28,8 @@ from shardc._runtime.collectives import Collective, list_collectives
 
 # What Envelope.h puts before the FlatBuffer.
 _HEADER_BYTES = 32
+# As in Quantization.h.
+_GROUP_SIZE = 32
 # Positions of fields in Program.fbs, which only grows at the end.
 _ENTRY_POINTS, _NAME, _OUTPUTS, _GRADIENT_OF = 5, 0, 2, 15
 
@@ -40,6 +42,16 @@ class TensorInfo:
     placement: Placement | None
     # Whether it is an input whose value is a symbol, which the runtime reads on the host.
     is_size: bool
+    # Of a quantized parameter, the shape of the floats that it stands for.
+    float_shape: tuple[int, ...] | None = None
+
+    def as_given(self, dtype: object) -> Self:
+        """What a value of PyTorch's or NumPy's `dtype` must be. A quantized weight takes floats."""
+        name = str(dtype).removeprefix("torch.")
+        if not self.float_shape or name not in ("float32", "float16", "bfloat16"):
+            return self
+        [element] = (x for x in ALL_ELEMENT_TYPES if x.python_name == name)
+        return replace(self, element=element, max_shape=self.float_shape)
 
     @classmethod
     def read(cls, info: capi.TensorInfo) -> Self:
@@ -51,7 +63,14 @@ class TensorInfo:
             shape,
             placement or None,
             bool(info.symbol),
+            _find_float_shape(shape, bool(info.groups_columns)) if info.quantization else None,
         )
+
+
+def _find_float_shape(shape: tuple[int, ...], groups_columns: bool) -> tuple[int, ...]:
+    *batch, rows, groups, _ = shape
+    length = groups * _GROUP_SIZE
+    return (*batch, length, rows) if groups_columns else (*batch, rows, length)
 
 
 def _read_placement(info: capi.PlacementInfo) -> AxisPlacement:

@@ -200,6 +200,11 @@ class Instance:
         """Whatever interrupts this, no call runs on a mixture of old and new weights."""
         if not self._handle:
             self._launch = self._launch.near(tensors.values())
+            # A copy of the floats would take several times the memory of the weights.
+            if any(self._executable.weights[name].float_shape for name in tensors):
+                with contextlib.suppress(Error):
+                    self.start()
+        if not self._handle:
             self._waiting |= {name: self._copy_to_host(x) for name, x in tensors.items()}
             self._given.update(tensors)
             return
@@ -328,6 +333,8 @@ class Instance:
     def _give_weight(self, handle: c_void_p, name: str, tensor: Tensor) -> None:
         framework = find_framework(tensor)
         device = framework.nearest_device([tensor], self.gpus)
+        if self._executable.weights[name].float_shape:  # It is quantized on the host.
+            device = framework.host
         tensor = framework.dense(tensor, device)
         framework.synchronize(device)  # The runtime waits only for the default stream here.
         self._library.shardrt_instance_set_weight(

@@ -37,6 +37,13 @@ func.func @random(%key: tensor<2xi64>) {
   return
 }
 
+// CHECK-LABEL: @dequantize(
+// CHECK: "([a, b, c]) -> ([a, b*d]) whole(c, d)"
+func.func @dequantize(%groups: tensor<8x2x9xi16>) {
+  %0 = nn.dequantize "q4_0" %groups : tensor<8x2x9xi16> -> tensor<8x64xf32>
+  return
+}
+
 // CHECK-LABEL: @broadcast(
 // CHECK: "([a]) -> ([b, a])
 // CHECK-SAME: passes sum(0) passes avg(0) passes max(0) passes min(0) passes prod(0)"

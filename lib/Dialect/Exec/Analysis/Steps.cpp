@@ -12,7 +12,7 @@ using namespace shardc::exec;
 
 /// Whether `op` gives memory that exists anyway, and so is no step.
 static bool onlyNamesMemory(Operation *op) {
-  return isa<AdjacentOp, nn::ReshapeOp, arith::ConstantOp>(op);
+  return isa<AdjacentOp, QuantizedOp, nn::ReshapeOp, arith::ConstantOp>(op);
 }
 
 Steps::Steps(Block &block)

@@ -34,7 +34,10 @@ static const format::QuantizationInfo *findQuantization(Value words) {
 
 /// Whether each column of the view's matrices is a run of whole groups, and the
 /// next column is the same run of the next row.
-static bool readsWholeGroups(ViewAttr view, const Size &rowLength) {
+static bool readsWholeGroups(ViewAttr view, const Size &rowLength,
+                             const SymbolRanges &ranges) {
+  if (rowLength.getBounds(ranges).max > format::kMaxSummedGroups * kGroupSize)
+    return false;
   auto isWhole = [](const Size &size) {
     return size.divideExactly(kGroupSize).has_value();
   };
@@ -45,9 +48,15 @@ static bool readsWholeGroups(ViewAttr view, const Size &rowLength) {
 }
 
 static bool isReadByRuntime(OpOperand &use) {
-  auto matmul = dyn_cast<MatmulOp>(use.getOwner());
-  return matmul && &use == &matmul.getRhsMutable() &&
-         readsWholeGroups(matmul.getRhsView(), nn::getShape(use.get()).back());
+  Operation *op = use.getOwner();
+  ViewAttr view;
+  if (auto matmul = dyn_cast<MatmulOp>(op))
+    view = &use == &matmul.getRhsMutable() ? matmul.getRhsView() : nullptr;
+  else if (auto grouped = dyn_cast<GroupedMatmulOp>(op);
+           grouped && !grouped.getOuter())
+    view = &use == &grouped.getRhsMutable() ? grouped.getRhsView() : nullptr;
+  return view && readsWholeGroups(view, nn::getShape(use.get()).back(),
+                                  nn::getSymbolRanges(op));
 }
 
 /// The groups of the rows that `rows` numbers, of a parameter whose panels are

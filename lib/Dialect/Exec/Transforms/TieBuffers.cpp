@@ -92,7 +92,7 @@ BufferTier::BufferTier(Block &block)
 bool BufferTier::isStepResult(Value value) const {
   Operation *op = value.getDefiningOp();
   return op && op->getBlock() == &block &&
-         !isa<arith::ConstantOp, AdjacentOp>(op);
+         !isa<arith::ConstantOp, AdjacentOp, QuantizedOp>(op);
 }
 
 bool BufferTier::isLastRead(OpOperand &use) const {

@@ -17,9 +17,11 @@ add_library(ShardrtCPU STATIC
   KernelLauncher.cpp
   Packing.cpp
   PagedAttention.cpp
+  QuantizedProduct.cpp
   SharedObject.cpp
   Sort.cpp
   TiledProduct.cpp
+  Tiles/IntegerTiles.cpp
   Tiles/Tiles.cpp)
 target_link_libraries(ShardrtCPU
   PUBLIC ShardrtHAL
@@ -32,7 +34,7 @@ set_source_files_properties(CpuCodec.cpp
   PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # The top of Tiles/Lanes.h says why the warning does not apply.
-set_source_files_properties(Tiles/Tiles.cpp
+set_source_files_properties(Tiles/IntegerTiles.cpp Tiles/Tiles.cpp
   PROPERTIES COMPILE_OPTIONS "-ffp-contract=fast;-Wno-psabi")
 shardc_precompile(ShardrtCPU <flatbuffers/flatbuffers.h>)
 # The headers of BLIS and LAPACK conflict.

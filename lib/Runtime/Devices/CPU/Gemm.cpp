@@ -9,6 +9,7 @@
 #include "Devices/CPU/Gemm.h"
 
 #include "Base/TensorType.h"
+#include "Devices/CPU/QuantizedProduct.h"
 
 #include <algorithm>
 
@@ -49,7 +50,17 @@ static void multiplyWithBlis(const MatmulCall &call, int64_t index) {
                /*cntx=*/nullptr, &options);
 }
 
+/// A lone matrix may be a tied head, and its rows a batch of requests, which
+/// must not change each other's bits. So few rows have no say in the order.
+static std::optional<bool> chooseDotProducts(const MatmulCall &call) {
+  constexpr int64_t kMinTerms = 256;
+  if (call.batch > 1)
+    return std::nullopt;
+  return call.m <= kMaxDotProductRows && call.k >= kMinTerms;
+}
+
 static void multiplyOnThisThread(const MatmulCall &call,
+                                 std::optional<bool> takesDotProducts,
                                  const TileKernels &kernels,
                                  ProductWorkspace &workspace) {
   if (call.m == 0 || call.n == 0 || (call.k == 0 && call.accumulates))
@@ -65,17 +76,22 @@ static void multiplyOnThisThread(const MatmulCall &call,
                   index * matrices.batchStride * getElementBytes(dtype),
               dtype, matrices.transposed, matrices.leadingStride};
     };
-    multiplyInTiles({.m = call.m,
-                     .n = call.n,
-                     .k = call.k,
-                     .lhs = locate(call.lhs, call.dtype),
-                     .rhs = locate(call.rhs, call.dtype),
-                     .result = locate(call.result, call.getResultType()),
-                     .isRhsPacked = call.isRhsPacked,
-                     .bias = call.bias,
-                     .accumulates = call.accumulates,
-                     .activation = call.activation},
-                    kernels, workspace);
+    Product product = {.m = call.m,
+                       .n = call.n,
+                       .k = call.k,
+                       .lhs = locate(call.lhs, call.dtype),
+                       .rhs = locate(call.rhs, call.dtype),
+                       .result = locate(call.result, call.getResultType()),
+                       .isRhsPacked = call.isRhsPacked,
+                       .bias = call.bias,
+                       .accumulates = call.accumulates,
+                       .activation = call.activation,
+                       .takesDotProducts = takesDotProducts};
+    if (call.quantizedRhs)
+      multiplyQuantized(product, *call.quantizedRhs, kernels,
+                        *getIntegerKernels().front(), workspace);
+    else
+      multiplyInTiles(product, kernels, workspace);
   }
 }
 
@@ -92,14 +108,18 @@ static int64_t takeShare(int64_t &size, int64_t multiple, int part,
 
 /// Cuts the batch, the columns or the rows: the first that leaves the busiest
 /// thread about the least.
-static MatmulCall getShare(MatmulCall call, int part, int numParts) {
+static MatmulCall getShare(MatmulCall call, const TileKernels &kernels,
+                           int part, int numParts) {
+  int64_t columnsForAThread = call.quantizedRhs  ? format::kPanelRows
+                              : call.isRhsPacked ? kernels.panelColumns
+                                                 : kColumnsForAThread;
   auto getLoad = [&](int64_t size, int64_t multiple) {
     int64_t units = std::max<int64_t>(size / multiple, 1);
     int64_t busiest = (units + numParts - 1) / numParts;
     return double(busiest) / double(units);
   };
   double byBatch = getLoad(call.batch, 1);
-  double byColumns = getLoad(call.n, kColumnsForAThread);
+  double byColumns = getLoad(call.n, columnsForAThread);
   double byRows = getLoad(call.m, kRowsForAThread);
   double enough = 1.1 * std::min({byBatch, byColumns, byRows});
 
@@ -114,7 +134,7 @@ static MatmulCall getShare(MatmulCall call, int part, int numParts) {
       operand->data += start * bytes * operand->batchStride;
     call.result.data += start * resultBytes * call.result.batchStride;
   } else if (byColumns <= enough) {
-    int64_t start = takeShare(call.n, kColumnsForAThread, part, numParts);
+    int64_t start = takeShare(call.n, columnsForAThread, part, numParts);
     call.rhs.data += start * bytes *
                      (call.isRhsPacked ? call.k : getStride(call.rhs, false));
     call.result.data += start * resultBytes;
@@ -132,9 +152,9 @@ void multiplyMatrices(const MatmulCall &call, const TileKernels &kernels,
   double work = (call.m + kWorkOfARead) * call.n * call.k * call.batch;
   pool.run(std::min<double>(work / kWorkForAThread, pool.getSize()),
            [&](int part, int numParts) {
-             multiplyOnThisThread(numParts > 1 ? getShare(call, part, numParts)
-                                               : call,
-                                  kernels, workspaces[part]);
+             multiplyOnThisThread(
+                 numParts > 1 ? getShare(call, kernels, part, numParts) : call,
+                 chooseDotProducts(call), kernels, workspaces[part]);
            });
 }
 

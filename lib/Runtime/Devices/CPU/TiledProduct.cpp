@@ -260,8 +260,9 @@ void TiledProduct::multiplyByRows() {
 void TiledProduct::multiplyByColumns() {
   int64_t columnBytes = rhs.leadingStride * elementBytes;
   int64_t column = columns.start;
-  if (rows.size <= kMaxDotRows &&
-      (rows.size - 2) * kTermsPerDotRow <= terms.size)
+  if (product.takesDotProducts.value_or(rows.size <= kMaxDotRows &&
+                                        (rows.size - 2) * kTermsPerDotRow <=
+                                            terms.size))
     column += takeDotProducts();
   while (column < columns.getEnd()) {
     const std::byte *data = rhs.from(terms.start, column).data;
@@ -296,7 +297,7 @@ int64_t TiledProduct::takeDotProducts() {
   int64_t fewest = rows.size / numTiles, numLonger = rows.size % numTiles;
   const std::byte *first = rhs.from(terms.start, columns.start).data;
   FloatRows addend = getAddend();
-  float dots[kMaxDotRows][kDotColumns];
+  float dots[kMaxDotProductRows][kDotColumns];
   Tile tile = {};
   tile.depth = terms.size;
   tile.panelBytes = gap * columnBytes;

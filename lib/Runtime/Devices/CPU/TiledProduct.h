@@ -8,6 +8,8 @@
 
 namespace shardc::runtime {
 
+inline constexpr int64_t kMaxDotProductRows = 64;
+
 /// result[m, n] = activation(lhs[m, k] x rhs[k, n] + bias[n]), summed in f32.
 /// Each matrix is of f32, f16 or bf16.
 struct Product {
@@ -20,6 +22,10 @@ struct Product {
   /// Whether an f32 result's old value takes the place of a bias.
   bool accumulates = false;
   format::Activation activation = format::Activation::None;
+  /// Whether contiguous columns of `rhs` are read as dot products, which sum in
+  /// another order than tiles. By default that is whichever is faster. It may
+  /// be true only up to `kMaxDotProductRows`.
+  std::optional<bool> takesDotProducts = std::nullopt;
 };
 
 /// The memory that one thread multiplies in. It needs no initial value.

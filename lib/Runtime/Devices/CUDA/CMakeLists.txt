@@ -13,6 +13,7 @@ add_library(ShardrtCUDA STATIC
   GraphStore.cpp
   HostStaging.cpp
   Module.cpp
+  QuantizedMatmul.cpp
   Reductions.cpp
   Sorter.cpp)
 target_link_libraries(ShardrtCUDA
@@ -27,6 +28,7 @@ shardc_embed_ptx(ShardrtCUDA
   Kernels/Epilogue.cu
   Kernels/Factorize.cu
   Kernels/Fp8.cu
+  Kernels/Quantized.cu
   Kernels/Reductions.cu
   Kernels/Sort.cu)
 shardc_precompile(ShardrtCUDA <flatbuffers/flatbuffers.h>)

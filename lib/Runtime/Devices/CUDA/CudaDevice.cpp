@@ -10,6 +10,7 @@
 #include "Devices/CUDA/GpuStopwatch.h"
 #include "Devices/CUDA/HostStaging.h"
 #include "Devices/CUDA/Kernels/Parameters.h"
+#include "Devices/CUDA/QuantizedMatmul.h"
 #include "Devices/CUDA/Sorter.h"
 #include "Program/Schedule.h"
 
@@ -51,7 +52,10 @@ public:
     return CublasMatmul::createCache();
   }
   void matmul(const MatmulCall &call, MatmulCache *cache) override {
-    cublas->multiply(call, *cache);
+    if (call.quantizedRhs && call.k > 0)
+      quantized->multiply(call, *cublas, *cache);
+    else
+      cublas->multiply(call, *cache);
   }
   std::optional<int64_t> prepareRoutine(Routine routine, shardrt_dtype dtype,
                                         int64_t rows,
@@ -122,6 +126,7 @@ private:
   std::vector<void *> parameters;
   /// Each is there only if a step needs it, and so are the libraries.
   std::optional<CublasMatmul> cublas;
+  std::optional<QuantizedMatmul> quantized;
   std::optional<Sorter> sorter;
   std::optional<Factorizer> factorizer;
   std::optional<GpuFp8Codec> codec;
@@ -182,6 +187,8 @@ void CudaDevice::prepareSteps(const format::Program &program) {
           std::max(sharedBytes[call->kernel()], call->shared_bytes());
     } else if (step.action_as_Matmul() && !cublas) {
       cublas.emplace(gpu);
+      if (QuantizedMatmul::isNeededBy(program))
+        quantized.emplace(program, gpu);
     } else if (const auto *call = step.action_as_LibraryCall()) {
       if (isSort(call->routine()) && !sorter)
         sorter.emplace(gpu);

@@ -9,4 +9,5 @@ target_sources(ShardrtExecution PRIVATE
   LibraryCall.cpp
   Matmul.cpp
   PagedAttention.cpp
+  QuantizedOperand.cpp
   StatusAgreement.cpp)

@@ -1,7 +1,7 @@
 //===- Matmul.cpp - The step that multiplies matrices ---------------------===//
 
 #include "Base/TensorType.h"
-#include "Execution/Steps/Command.h"
+#include "Execution/Steps/QuantizedOperand.h"
 
 namespace shardc::runtime {
 
@@ -12,7 +12,8 @@ class MatmulCommand final : public Command {
 public:
   MatmulCommand(const format::Matmul &step, const StepSite &site)
       : step(step), context(site.context), frame(site.frame),
-        cache(context.device.createMatmulCache()) {}
+        cache(context.device.createMatmulCache()),
+        quantized(*step.rhs()->address(), site) {}
 
   void resolve(const Sizes &allSizes) override;
   void enqueue() override;
@@ -37,6 +38,7 @@ private:
   RankContext &context;
   const CallFrame &frame;
   std::unique_ptr<MatmulCache> cache;
+  QuantizedOperand quantized;
 
   RankSizes sizes{nullptr};
   std::optional<uint32_t> deviceDim;
@@ -104,6 +106,7 @@ void MatmulCommand::resolve(const Sizes &allSizes) {
   lhs = resolveOperand(*step.lhs(), call.dtype, m, k);
   rhs = resolveOperand(*step.rhs(), call.dtype, k, n);
   result = resolveOperand(*step.result(), call.getResultType(), m, n);
+  quantized.resolve(sizes, call.dtype, k, step.rhs()->transposed());
   if (step.bias())
     bias = frame.addresses.locate(*step.bias());
   if (step.group_offsets())
@@ -158,6 +161,7 @@ void MatmulCommand::enqueueGroups() {
 
 void MatmulCommand::enqueue() {
   call.allowsTf32 = frame.allowsTf32;
+  call.quantizedRhs = quantized.get();
   for (int64_t trip = 0; trip < numTrips; ++trip) {
     call.lhs = locate(lhs, trip);
     call.rhs = locate(rhs, trip);

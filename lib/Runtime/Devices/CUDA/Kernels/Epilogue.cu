@@ -1,16 +1,9 @@
 //===- Epilogue.cu - A matmul's bias and activation -----------------------===//
 
-#include "Devices/CUDA/Kernels/Builtins.h"
+#include "Devices/CUDA/Kernels/Activations.h"
 #include "Devices/CUDA/Kernels/Parameters.h"
 
 namespace shardc::runtime {
-
-/// x (1 + tanh u) / 2 is x / (1 + exp(-2 u)).
-DEVICE float applyTanhGelu(float x) {
-  constexpr float kSqrtOfTwoOverPi = 0.7978845608f, kLog2OfE = 1.4426950409f;
-  float u = kSqrtOfTwoOverPi * (x + 0.044715f * x * x * x);
-  return x / (1 + __nvvm_ex2_approx_f(-2 * kLog2OfE * u));
-}
 
 template <typename Stored, typename Wide>
 DEVICE void finish(const EpilogueParameters &call) {
