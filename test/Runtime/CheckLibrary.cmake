@@ -1,5 +1,6 @@
-# Checks that LIBRARY is fit to embed: it exports exactly the functions of
-# HEADER, needs nothing of LLVM, Python, NVIDIA, MPI or UCC, and is small.
+# Checks that LIBRARY is fit to embed: it exports exactly its functions in
+# HEADER and the headers beside that, needs nothing of LLVM, Python, NVIDIA, MPI
+# or UCC, and is small.
 
 function(capture variable)
   execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output
@@ -8,7 +9,9 @@ function(capture variable)
 endfunction()
 
 cmake_path(GET HEADER STEM name)
-file(READ ${HEADER} header)
+cmake_path(GET HEADER PARENT_PATH folder)
+file(GLOB headers ${folder}/*.h)
+capture(header cat ${headers})
 string(REGEX MATCHALL "${name}_[a-z_]+\\(" declared "${header}")
 list(TRANSFORM declared REPLACE "\\($" "")
 list(SORT declared)
