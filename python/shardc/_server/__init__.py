@@ -1,0 +1,1 @@
+"""`shard-serve`: the OpenAI API in front of the request scheduler."""
