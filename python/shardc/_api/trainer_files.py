@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -51,7 +52,10 @@ class TrainerFiles:
         held = [x for x in dict.fromkeys(names.values()) if x in program._executable.weights]
         with program._turn():
             values = {name: program._instance.get_weight(name) for name in held}
-        state.update({key: values[name] for key, name in names.items() if name in values})
+        for key, name in names.items():
+            if name in values:
+                is_complex = state[key].is_complex()
+                state[key] = torch.view_as_complex(values[name]) if is_complex else values[name]
         return state
 
     def save_checkpoint(self, folder: str | os.PathLike[str], *, extra: Any = None) -> None:

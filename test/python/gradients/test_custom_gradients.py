@@ -83,6 +83,9 @@ def test_backward_functions_are_traced():
         "no_grad inside": lambda x, y: (
             function(torch.no_grad()(lambda _, z: z * 2), lambda _, g: g)(x.detach()) * x
         ),
+        "one tensor twice": lambda x, y: torch.mul(
+            *function(lambda _, z: (z, z), lambda _, a, b: a + 2 * b)(x)
+        ),
         "custom op": lambda x, y: cube(x) * y,
     }
     check_gradients_of_each(functions, [X, Y], "first")

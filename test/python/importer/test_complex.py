@@ -57,3 +57,12 @@ def test_a_table_that_the_model_holds(is_buffer):
 def test_refusals_name_their_line(function, message):
     with pytest.raises(shardc.Error, match=rf"{__file__}:\d+: .*{message}"):
         shardc.compile(function, (X,), Mesh(x=1))
+
+
+def test_a_trainer_gives_its_table_back_as_complex():
+    model = nn.Sequential(nn.Linear(4, 4), Rotary(is_buffer=True))
+    model.register_forward_hook(lambda module, args, y: y.sum())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0)
+    trainer = shardc.compile_training(model, (X,), Mesh(x=1), optimizer=optimizer)
+    assert_same(trainer.step(X), model(X).detach())
+    assert torch.equal(trainer.state_dict()["1.table"], model[1].table)

@@ -10,6 +10,7 @@ too.
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -123,8 +124,17 @@ def _trace_backward(tracer: compat.Tracer, call: _Call, result: Any) -> Any:
     marked = [y.detach() for y in call._tracked]
     if inputs:
         marked = BACKWARD_END(incoming, marked, inputs, gradients)
-    new = {id(y): z for y, z in zip(call._tracked, marked, strict=True)}
-    return pytree.tree_map_only(Tensor, lambda y: new.get(id(y), y), result)
+    return pytree.tree_map_only(Tensor, _replacing(call._tracked, marked, lambda y: y), result)
+
+
+def _replacing(
+    old: Sequence[Tensor], new: Sequence[Tensor], otherwise: Callable[[Tensor], Tensor]
+) -> Callable[[Tensor], Tensor]:
+    """Maps `old` to `new` in order, since a forward may return one tensor twice."""
+    queues = defaultdict[int, list[Tensor]](list)
+    for y, z in zip(old, new, strict=True):
+        queues[id(y)].append(z)
+    return lambda y: queues[id(y)].pop(0) if queues[id(y)] else otherwise(y)
 
 
 def _erase_after(start: fx.Node) -> None:
@@ -138,11 +148,8 @@ def _erase_after(start: fx.Node) -> None:
 def _call_backward(call: _Call, incoming: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
     """The inputs that get a gradient, and those gradients as autograd's engine would take them."""
     # A backward may write to what it is given.
-    given = {id(y): gradient.clone() for y, gradient in zip(call._tracked, incoming, strict=True)}
-    arguments = [
-        given.get(id(y), torch.zeros_like(y)) if isinstance(y, Tensor) else None
-        for y in call._outputs
-    ]
+    gradient_of = _replacing(call._tracked, [x.clone() for x in incoming], torch.zeros_like)
+    arguments = [gradient_of(y) if isinstance(y, Tensor) else None for y in call._outputs]
     returned = compat.call_backward(call, *arguments)
     returned = returned if isinstance(returned, tuple) else (returned,)
     needed = call._node.needs_input_grad

@@ -139,7 +139,9 @@ def _format_safetensors(
     for name, weight in weights.items():
         tensor = weight.tensor
         header[name] = {
-            "dtype": ELEMENT_TYPES[tensor.dtype].name.upper(),
+            "dtype": "C64"
+            if tensor.dtype == torch.complex64
+            else ELEMENT_TYPES[tensor.dtype].name.upper(),
             "shape": list(tensor.shape),
             "data_offsets": [offset, offset := offset + tensor.nbytes],
         }

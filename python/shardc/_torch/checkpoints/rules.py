@@ -80,9 +80,10 @@ def find_rules(
         id(buffer)
         for owner in (() if module is None else module.modules())
         for name, buffer in owner._buffers.items()
-        if name not in owner._non_persistent_buffers_set
+        if buffer is not None and name not in owner._non_persistent_buffers_set
     }
-    unsaved = [x for x in weights if x.role == "buffer" and id(x.tensor) not in persistent]
+    buffers = [x for x in weights if x.role == "buffer"]
+    unsaved = [x for x in buffers if persistent.isdisjoint(map(id, (x.tensor, x.complex_tensor)))]
     # If all were optional, any file would pass for a checkpoint.
     rules = CheckpointRules({x.name: "" for x in unsaved} if len(unsaved) < len(weights) else {})
     rules.constants = [x.name for x in unsaved if x.name not in updated]

@@ -169,7 +169,8 @@ class _EntryPoint:
         """A complex buffer is stored as `torch.view_as_real` gives it."""
         is_complex = weight.tensor.is_complex() and weight.role == "buffer"
         if is_complex:
-            weight = replace(weight, tensor=torch.view_as_real(weight.tensor.resolve_conj()))
+            pairs = torch.view_as_real(weight.tensor.resolve_conj())
+            weight = replace(weight, tensor=pairs, complex_tensor=weight.tensor)
         value = self._argument(str(weight), weight.tensor.shape, weight.tensor.dtype)
         names = {f"nn.{weight.role}": weight.name}
         port = Port(value, weight.placement, names, aliases=weight.names[1:])

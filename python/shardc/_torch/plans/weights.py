@@ -25,6 +25,8 @@ class Weight:
     tensor: Tensor
     names: list[str] = field(default_factory=list)
     placement: Placement | None = None
+    # The model's complex buffer, if `tensor` is its view as pairs of reals.
+    complex_tensor: Tensor | None = None
 
     @property
     def name(self) -> str:
