@@ -77,7 +77,9 @@ static void addKernelPasses(
   function.addPass(createCSEPass());
   function.addPass(exec::createFusePass());
   addFusionPasses(function);
+  function.addPass(exec::createRecomputeElementwisePass());
   function.addPass(exec::createTieBuffersPass());
+  function.addPass(exec::createAddRecipesPass());
   pm.addPass(exec::createOutlineKernelsPass());
 }
 

@@ -41,7 +41,8 @@ static bool isSupported(Operation *op) {
   return isFusible(op) ||
          isa<StepOpInterface, nn::FlashAttentionOp, nn::FlashAttentionGradOp,
              nn::PagedAttentionOp, nn::ContractOp, nn::DequantizeOp,
-             nn::GroupedMatmulOp, AdjacentOp, YieldOp, func::ReturnOp>(op);
+             nn::GroupedMatmulOp, nn::BarrierOp, AdjacentOp, YieldOp,
+             func::ReturnOp>(op);
 }
 
 static LogicalResult checkOp(Operation *op, const SymbolRanges &ranges) {

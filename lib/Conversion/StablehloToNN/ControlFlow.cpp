@@ -2,6 +2,7 @@
 
 #include "../Common/Gradients.h"
 #include "Converters.h"
+#include "shardc/Dialect/NN/IR/Barriers.h"
 
 #include "llvm/ADT/ScopeExit.h"
 
@@ -252,6 +253,25 @@ static Values convertCase(SourceOp &op, HloBuilder &b) {
   return buildBranches(op, b, op[0]);
 }
 
+/// The operands share an id, which follows that of the block's last barrier.
+static Values convertBarrier(SourceOp &op, HloBuilder &b) {
+  int64_t id = 1;
+  for (Operation &earlier : llvm::reverse(llvm::make_range(
+           b.getInsertionBlock()->begin(), b.getInsertionPoint()))) {
+    if (auto barrier = dyn_cast<nn::BarrierOp>(earlier)) {
+      id += barrier.getId();
+      break;
+    }
+  }
+  Values results;
+  for (Value operand : op.getOperands())
+    results.push_back(
+        nn::needsBarrier(operand)
+            ? nn::BarrierOp::create(b, operand.getType(), operand, id)
+            : operand);
+  return results;
+}
+
 namespace shardc::stablehlo {
 void addControlFlowConverters(ConverterTable &table) {
   constexpr int kVariadic = ConverterTable::kVariadic;
@@ -273,8 +293,6 @@ void addControlFlowConverters(ConverterTable &table) {
         return op.mapRegion(0, op.getOperands(), b);
       },
       /*numRegions=*/1);
-  table.add(
-      "stablehlo.optimization_barrier", kVariadic,
-      [](SourceOp &op, HloBuilder &) { return Values(op.getOperands()); });
+  table.add("stablehlo.optimization_barrier", kVariadic, convertBarrier);
 }
 } // namespace shardc::stablehlo

@@ -47,6 +47,7 @@ shardc_library(ShardcExecTransforms
   Transforms/CountFlops.cpp
   Transforms/Fuse.cpp
   Transforms/FuseEpilogues.cpp
+  Transforms/FusionSlice.cpp
   Transforms/GuardUpdates.cpp
   Transforms/HoistInvariants.cpp
   Transforms/LowerContractions.cpp
@@ -54,10 +55,11 @@ shardc_library(ShardcExecTransforms
   Transforms/LowerQuantized.cpp
   Transforms/OutlineKernels.cpp
   Transforms/RecomputeElementwise.cpp
+  Transforms/Schedule/Eviction.cpp
   Transforms/Schedule/LimitMemory.cpp
   Transforms/Schedule/Overlap.cpp
   Transforms/Schedule/PlanMemory.cpp
-  Transforms/Schedule/Regather.cpp
+  Transforms/Schedule/Recompute.cpp
   Transforms/SinkFreeOps.cpp
   Transforms/TieBuffers.cpp
   LINK ShardcExecAnalysis)

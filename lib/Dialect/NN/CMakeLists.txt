@@ -67,6 +67,7 @@ shardc_library(ShardcNNTransforms
   Transforms/BlockingOps.cpp
   Transforms/CastToComputeDtype.cpp
   Transforms/CheckDivisions.cpp
+  Transforms/Checkpoints.cpp
   Transforms/Decompose.cpp
   Transforms/DescribeRules.cpp
   Transforms/Differentiate.cpp

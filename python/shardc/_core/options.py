@@ -49,7 +49,7 @@ def compiler_flags(
     values = {
         "target": target,
         "wire-format": wire_format,
-        "memory-limit": _number("memory_limit", memory_limit),
+        "memory-limit": _byte_count("memory_limit", memory_limit),
         "latency": _number("latency", model.latency),
         "bandwidth": _bandwidth(model.bandwidth),
         "bucket-bytes": _number("bucket_bytes", model.bucket_bytes),
@@ -58,6 +58,12 @@ def compiler_flags(
         "microbatches": None if microbatches == 1 else str(microbatches),
     }
     return [f"--{name}={value}" for name, value in values.items() if value]
+
+
+def _byte_count(name: str, value: object) -> str | None:
+    """Rounds down, so that `0.7 * program.peak_bytes` is a limit."""
+    text = _number(name, value)
+    return str(int(float(text))) if text and "." in text else text
 
 
 def _number(name: str, value: object) -> str | None:

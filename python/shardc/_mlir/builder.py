@@ -78,6 +78,10 @@ class Builder:
         self.lines.append(f"{name}:{len(types)} = {op} {self.location}")
         return [Value(self, f"{name}#{index}", type) for index, type in enumerate(types)]
 
+    def emit_marker(self, op: str) -> None:
+        """Appends the text of an op that has no results."""
+        self.lines.append(f"{op} {self.location}")
+
     def always_at_most(self, lhs: Size, rhs: Size) -> bool:
         """Whether the symbols' ranges prove that `lhs <= rhs`."""
         gap = canonical(rhs - lhs)

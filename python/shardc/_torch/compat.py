@@ -141,6 +141,8 @@ detect_causal_mask: Callable[..., bool] = _find(
     "torch.nn.modules.transformer", "_detect_is_causal_mask"
 )
 _find("torch.random", "default_generator")
+checkpoint_hook = _find("torch.utils.checkpoint", "_checkpoint_hook")
+checkpoint_function = _find("torch.utils.checkpoint", "CheckpointFunction")
 
 
 class Tracer:
@@ -193,6 +195,16 @@ def overriding(owner: type, name: str, value: object) -> Iterator[None]:
 
 def replacing_causal_mask_check(check: Callable[..., bool]) -> Any:
     return replacing(nn.modules.transformer, "_detect_is_causal_mask", check)
+
+
+def replacing_checkpoint_hook(hook: Callable[..., Any]) -> Any:
+    """The context in which `checkpoint` calls its function, with `use_reentrant=False`."""
+    return replacing(torch.utils.checkpoint, "_checkpoint_hook", hook)
+
+
+def replacing_checkpoint_function(function: object) -> Any:
+    """What `checkpoint` applies, with `use_reentrant=True`."""
+    return replacing(torch.utils.checkpoint, "CheckpointFunction", function)
 
 
 def replacing_default_generator(generator: object) -> Any:

@@ -11,7 +11,7 @@ import pytest
 import sympy
 import torch
 from test_random_kernels import M, N
-from test_random_partitions import MESHES, ShardedGenerator, ShardedGraph
+from test_random_partitions import MESHES, ShardedGenerator, ShardedGraph, draw_tight_limit
 
 from kernel_graph import Value, check, format_size
 
@@ -170,13 +170,19 @@ class LoopGenerator(ShardedGenerator):
 def test_random_program(seed, tmp_path):
     choose = random.Random(seed).choice
     mesh = choose(MESHES)
-    flags = choose([[], ["--memory-limit=1000000000"], ["--latency=0", "--bandwidth=x=0.1"]])
-    check(
-        lambda graph: LoopGenerator(graph, seed).build_sharded(),
-        tmp_path,
-        [{N: 3, M: 5}, {N: 0, M: 1}],
-        flags=flags,
-        make_graph=lambda sizes: LoopGraph(sizes, mesh),
-        rtol=1e-8,
-        atol=1e-8,
-    )
+    flags = choose([[], [], ["--latency=0", "--bandwidth=x=0.1"]])
+
+    def check_with(*more):
+        check(
+            lambda graph: LoopGenerator(graph, seed).build_sharded(),
+            tmp_path,
+            [{N: 3, M: 5}, {N: 0, M: 1}],
+            flags=[*flags, *more],
+            make_graph=lambda sizes: LoopGraph(sizes, mesh),
+            rtol=1e-8,
+            atol=1e-8,
+        )
+
+    if seed % 3 != 0:
+        return check_with()
+    return check_with(f"--memory-limit={draw_tight_limit(check_with, choose)}")

@@ -48,6 +48,24 @@ class ShardedGraph(Graph):
             return super().input(shape, dtype, low, high)
         return self.given(torch.randn(self.evaluate(shape), dtype=dtype, requires_grad=True), shape)
 
+    def mark_checkpoints(self, random):
+        """Makes random runs of ops checkpointed regions, which nest with each other and loops."""
+        lines, open_counts = [], [0]
+        for line in self.lines:
+            is_last = line.startswith("nn.yield")
+            while open_counts[-1] and (is_last or random.random() < 0.2):
+                lines.append("nn.checkpoint_end")
+                open_counts[-1] -= 1
+            if not is_last and random.random() < 0.2:
+                lines.append("nn.checkpoint_begin")
+                open_counts[-1] += 1
+            lines.append(line)
+            if is_last:
+                open_counts.pop()
+            elif line.endswith("{"):
+                open_counts.append(0)
+        self.lines = lines + ["nn.checkpoint_end"] * open_counts[0]
+
     def add_pair(self, text, shape, first, second):
         """Like `add`, for an op with two results of one shape."""
         value = self.add(text, shape, first)
@@ -85,6 +103,8 @@ class ShardedGenerator(Generator):
             if with_gradients and wanted and x.expected.requires_grad:
                 graph.argument_attributes[x.name].append("nn.requires_grad")
                 results.append(Value("", x.shape, gradient(results[0].expected, x.expected)))
+        if self.random.random() < 0.5:
+            graph.mark_checkpoints(self.random)
         return results
 
     def annotate(self, x, probability):
@@ -368,6 +388,13 @@ def gradient(loss, x):
     return torch.zeros_like(x) if found is None else found
 
 
+def draw_tight_limit(check_with, choose):
+    """The least memory that the compiler can do with, or a few tensors more."""
+    with pytest.raises(RuntimeError, match="a rank needs") as refusal:
+        check_with("--memory-limit=1")
+    return int(re.search(r"needs (\d+)", str(refusal.value))[1]) + choose([0, 0, 512, 2048])
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SHARDC_RANDOM_PROGRAMS", "150"))))
 def test_random_program(seed, tmp_path):
     choose = random.Random(seed).choice
@@ -387,10 +414,7 @@ def test_random_program(seed, tmp_path):
 
     if seed % 3 != 0:
         return check_with()
-    # The least memory that the compiler can do with.
-    with pytest.raises(RuntimeError, match="a rank needs") as refusal:
-        check_with("--memory-limit=1")
-    return check_with("--memory-limit=" + re.search(r"needs (\d+)", str(refusal.value))[1])
+    return check_with(f"--memory-limit={draw_tight_limit(check_with, choose)}")
 
 
 def every_layout():

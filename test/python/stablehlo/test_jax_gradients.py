@@ -164,3 +164,22 @@ def test_a_deserialized_function_must_be_called():
 def test_refusals(source, message):
     with pytest.raises(shardc.Error, match=message):
         shardc.compile_module(source(), grad=[0])
+
+
+def test_jax_checkpoint_saves_memory():
+    def layer(x, w):
+        return jnp.tanh(x @ w) @ w.T
+
+    def compile_gradient(layer):
+        def loss(ws, x):
+            for w in ws:
+                x = layer(x, w)
+            return x.sum()
+
+        return shardc.compile_module(jax.jit(jax.grad(loss)).lower(ws, x))
+
+    ws, x = [randn(8, 128) / 8 for _ in range(8)], randn(128, 8)
+    plain, marked = compile_gradient(layer), compile_gradient(jax.checkpoint(layer))
+    assert_same(marked(ws, x), plain(ws, x))
+    assert marked.peak_bytes < 0.6 * plain.peak_bytes
+    assert marked.flops > plain.flops

@@ -1,4 +1,11 @@
 //===- Arena.cpp - Where the temporaries of an order lie ------------------===//
+//
+// Placing buffers as they come into use is fast, and often leaves no gaps. In
+// training it does: a tensor that the backward pass keeps lands between two
+// that die soon. So if it has gaps, the buffers are placed again, the largest
+// first and the longest lived first, and the smallest arena is taken.
+//
+//===----------------------------------------------------------------------===//
 
 #include "shardc/Dialect/Exec/Analysis/Arena.h"
 #include "shardc/Dialect/Exec/Analysis/Access.h"
@@ -13,7 +20,18 @@
 using namespace shardc;
 using namespace shardc::exec;
 
+/// Placing out of order takes time that is quadratic in the buffers.
+static constexpr size_t kMaxSortedBuffers = 20'000;
+/// Gaps of less than this part of an arena are not worth another attempt.
+static constexpr uint64_t kToleratedGaps = 256;
+
 namespace {
+/// A buffer is in use from position `first` of an order to `last`.
+struct Lifetime {
+  unsigned buffer, first, last;
+  uint64_t bytes;
+};
+
 /// Hands out the smallest gap that fits, and grows only when none does.
 class Arena {
 public:
@@ -67,29 +85,92 @@ private:
 };
 } // namespace
 
-ArenaPlan exec::planArena(const Steps &steps, const Order &order) {
-  ArrayRef<Buffer> buffers = steps.getBuffers();
-  SmallVector<unsigned, 0> remainingUses(buffers.size());
-  for (unsigned step : order)
-    for (unsigned buffer : steps[step].buffers)
-      ++remainingUses[buffer];
-
-  Arena arena;
-  SmallVector<uint64_t, 0> offsets(buffers.size());
-  llvm::BitVector isPlaced(buffers.size());
-  for (unsigned step : order) {
-    auto inArena = llvm::make_filter_range(
-        steps[step].buffers, [&](unsigned i) { return buffers[i].bytes != 0; });
-    for (unsigned buffer : inArena) {
-      if (!isPlaced.test(buffer))
-        offsets[buffer] = arena.allocate(buffers[buffer].bytes);
-      isPlaced.set(buffer);
+/// In the order in which they begin. A wait that directly follows its start has
+/// no position of its own, and so does not change the plan.
+static std::vector<Lifetime> findLifetimes(const Steps &steps, Order order) {
+  order.erase(llvm::unique(order), order.end());
+  std::vector<Lifetime> lifetimes;
+  DenseMap<unsigned, size_t> indices;
+  for (auto [position, step] : llvm::enumerate(order)) {
+    for (unsigned buffer : steps[step].buffers) {
+      uint64_t bytes = steps.getBuffers()[buffer].bytes;
+      if (bytes == 0)
+        continue;
+      auto [index, isNew] = indices.try_emplace(buffer, lifetimes.size());
+      if (isNew)
+        lifetimes.push_back({buffer, unsigned(position), 0, bytes});
+      lifetimes[index->second].last = position;
     }
-    for (unsigned buffer : inArena)
-      if (--remainingUses[buffer] == 0)
-        arena.release(offsets[buffer], buffers[buffer].bytes);
   }
-  return {std::move(offsets), arena.getSize()};
+  return lifetimes;
+}
+
+/// Returns the most bytes in use at a time, which no arena can undercut.
+static uint64_t placeInOrder(ArrayRef<Lifetime> lifetimes, ArenaPlan &plan) {
+  Arena arena;
+  std::multimap<unsigned, const Lifetime *> byEnd;
+  uint64_t live = 0, peak = 0;
+  for (const Lifetime &next : lifetimes) {
+    while (!byEnd.empty() && byEnd.begin()->first < next.first) {
+      const Lifetime *ended = byEnd.extract(byEnd.begin()).mapped();
+      arena.release(plan.offsets[ended->buffer], ended->bytes);
+      live -= ended->bytes;
+    }
+    plan.offsets[next.buffer] = arena.allocate(next.bytes);
+    byEnd.emplace(next.last, &next);
+    peak = std::max(peak, live += next.bytes);
+  }
+  plan.bytes = arena.getSize();
+  return peak;
+}
+
+/// Gives each buffer in turn the lowest offset that is free all its life.
+static ArenaPlan placeLowest(ArrayRef<Lifetime> lifetimes, size_t numBuffers) {
+  struct Placed {
+    uint64_t start, end;
+    unsigned first, last;
+  };
+  std::vector<Placed> byOffset;
+  ArenaPlan plan = {SmallVector<uint64_t, 0>(numBuffers)};
+  for (const Lifetime &next : lifetimes) {
+    uint64_t offset = 0;
+    for (const Placed &other : byOffset) {
+      if (other.start >= offset + next.bytes)
+        break;
+      if (other.first <= next.last && next.first <= other.last)
+        offset = std::max(offset, other.end);
+    }
+    byOffset.insert(
+        std::ranges::upper_bound(byOffset, offset, {}, &Placed::start),
+        {offset, offset + next.bytes, next.first, next.last});
+    plan.offsets[next.buffer] = offset;
+    plan.bytes = std::max(plan.bytes, offset + next.bytes);
+  }
+  return plan;
+}
+
+ArenaPlan exec::planArena(const Steps &steps, const Order &order) {
+  std::vector<Lifetime> lifetimes = findLifetimes(steps, order);
+  size_t numBuffers = steps.getBuffers().size();
+  ArenaPlan best = {SmallVector<uint64_t, 0>(numBuffers)};
+  uint64_t least = placeInOrder(lifetimes, best);
+
+  auto tryGreatestFirst = [&](auto key) {
+    if (best.bytes - least <= least / kToleratedGaps ||
+        lifetimes.size() > kMaxSortedBuffers)
+      return;
+    // Ties must not depend on the buffers' numbers, which reordering changes.
+    llvm::sort(lifetimes, [&](const Lifetime &lhs, const Lifetime &rhs) {
+      return std::tuple(key(rhs), lhs.first, rhs.last, rhs.bytes) <
+             std::tuple(key(lhs), rhs.first, lhs.last, lhs.bytes);
+    });
+    ArenaPlan plan = placeLowest(lifetimes, numBuffers);
+    if (plan.bytes < best.bytes)
+      best = std::move(plan);
+  };
+  tryGreatestFirst([](const Lifetime &each) { return each.last - each.first; });
+  tryGreatestFirst([](const Lifetime &each) { return each.bytes; });
+  return best;
 }
 
 bool exec::needsPlan(func::FuncOp function) {

@@ -130,7 +130,8 @@ LogicalResult ExecDialect::verifyOperationAttribute(Operation *op,
       llvm::all_of(lengths, llvm::IsaPred<nn::SizeAttr>))
     return success();
   bool isCount = name == kArenaBytesAttrName || name == kFlopsAttrName;
-  if ((isCount && isa<IntegerAttr>(value)) ||
+  if (((isCount || name == kRecipeForAttrName) && isa<IntegerAttr>(value)) ||
+      (name == kRepeatedAttrName && isa<UnitAttr>(value)) ||
       (name == kRowsAttrName && isa<nn::SizeAttr>(value)))
     return success();
   return op->emitOpError() << "has an unknown or mistyped attribute '" << name

@@ -1,5 +1,7 @@
 //===- CountFlops.cpp - Records the work of an entry point ----------------===//
 
+#include "CountFlops.h"
+
 #include "shardc/Dialect/Exec/Analysis/Access.h"
 #include "shardc/Dialect/Exec/Analysis/LargestShards.h"
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
@@ -33,7 +35,8 @@ namespace {
 /// `ranges`.
 class RankCounter {
 public:
-  explicit RankCounter(const SymbolRanges &ranges) : ranges(ranges) {}
+  RankCounter(const SymbolRanges &ranges, OpCounter countOne)
+      : ranges(ranges), countOne(countOne) {}
 
   /// `visits` is how often the enclosing loops have this block looked at.
   Size count(Block &block, int64_t visits = 1);
@@ -43,6 +46,7 @@ private:
   Size evaluate(const Size &size) const;
 
   const SymbolRanges &ranges;
+  OpCounter countOne;
   /// The values of the counters whose trips are looked at one by one.
   llvm::StringMap<int64_t> counters;
   /// The work of each block's own ops, without that of their bodies.
@@ -61,8 +65,7 @@ Size RankCounter::evaluate(const Size &size) const {
 Size RankCounter::count(Block &block, int64_t visits) {
   if (auto [own, isNew] = ownCounts.try_emplace(&block); isNew)
     for (Operation &op : block)
-      if (!op.hasAttr(nn::kInFactorizationAttrName))
-        own->second += countMultiplyAdds(&op, ranges);
+      own->second += countOne(&op, ranges);
   Size total = ownCounts.at(&block);
   for (Operation &op : block) {
     if (auto loop = dyn_cast<ForOp>(op))
@@ -94,15 +97,25 @@ Size RankCounter::countLoop(ForOp loop, int64_t visits) {
 /// Tries each value of each of `coordinates`. Along any other mesh axis the
 /// first rank has most.
 static int64_t countOnBusiestRank(Block &block, SymbolRanges ranges,
-                                  ArrayRef<StringRef> coordinates) {
+                                  ArrayRef<StringRef> coordinates,
+                                  OpCounter countOne) {
   if (coordinates.empty())
-    return (RankCounter(ranges).count(block) * 2).getConstantTerm();
+    return (RankCounter(ranges, countOne).count(block) * 2).getConstantTerm();
   int64_t most = 0;
   for (Interval &range = ranges[coordinates.front()]; range.min <= range.max;
        ++range.min)
-    most = std::max(
-        most, countOnBusiestRank(block, ranges, coordinates.drop_front()));
+    most =
+        std::max(most, countOnBusiestRank(block, ranges,
+                                          coordinates.drop_front(), countOne));
   return most;
+}
+
+int64_t exec::countFlops(func::FuncOp function, OpCounter countOne) {
+  auto coordinates = llvm::filter_to_vector(
+      findPredicateSymbols(function),
+      [](StringRef name) { return name.starts_with(nn::kRankSymbolPrefix); });
+  return countOnBusiestRank(function.front(), nn::getSymbolRanges(function),
+                            coordinates, countOne);
 }
 
 namespace {
@@ -111,11 +124,12 @@ struct CountFlopsPass : exec::impl::CountFlopsPassBase<CountFlopsPass> {
     func::FuncOp function = getOperation();
     if (function.isExternal())
       return;
-    auto coordinates = llvm::filter_to_vector(
-        findPredicateSymbols(function),
-        [](StringRef name) { return name.starts_with(nn::kRankSymbolPrefix); });
-    int64_t flops = countOnBusiestRank(
-        function.front(), nn::getSymbolRanges(function), coordinates);
+    int64_t flops =
+        countFlops(function, [](Operation *op, const SymbolRanges &ranges) {
+          return op->hasAttr(nn::kInFactorizationAttrName)
+                     ? 0
+                     : countMultiplyAdds(op, ranges);
+        });
     function->setAttr(kFlopsAttrName,
                       Builder(function).getI64IntegerAttr(flops));
   }

@@ -352,6 +352,10 @@ struct FusePass : exec::impl::FusePassBase<FusePass> {
       sinkFreeOps(*block);
       numFusions += Fuser(*block).run();
     }
+    for (nn::BarrierOp barrier : collectOps<nn::BarrierOp>(getOperation())) {
+      barrier.replaceAllUsesWith(barrier.getInput());
+      barrier.erase();
+    }
   }
 };
 } // namespace

@@ -81,6 +81,7 @@ static OwningOpRef<func::FuncOp> buildKernel(exec::FusionOp fusion) {
                            rewriter.getFunctionType(fusion.getOperandTypes(),
                                                     fusion.getResultTypes()));
   kernel->setDiscardableAttrs(fusion->getDiscardableAttrDictionary());
+  kernel->removeDiscardableAttr(kRecipeForAttrName);
   kernel->setAttr(exec::kRowsAttrName, fusion.getRows());
   kernel.getBody().takeBody(fusion.getRegion());
   Operation *yield = kernel.front().getTerminator();

@@ -1,9 +1,11 @@
 //===- CheckpointOps.cpp - Activation checkpointing -----------------------===//
 
 #include "Elementwise.h"
+#include "shardc/Dialect/NN/IR/Barriers.h"
 #include "shardc/Dialect/NN/IR/NNOps.h"
 
 #include "mlir/IR/PatternMatch.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace shardc;
 using namespace shardc::nn;
@@ -15,11 +17,18 @@ SmallVector<Value> BarrierOp::differentiate(TensorBuilder &,
   return gradients;
 }
 
+bool nn::needsBarrier(Value value) {
+  Operation *op = value.getDefiningOp();
+  if (op && op->getNumOperands() == 0 && op->getNumRegions() == 0)
+    return false;
+  return getRank(value) != 0 || !getElementTypeOrSelf(value).isInteger();
+}
+
 /// A barrier's input is stored. So it moves in front of views, which their
-/// users read in place, and leaves values that come from no memory alone.
+/// users read in place.
 LogicalResult BarrierOp::canonicalize(BarrierOp op, PatternRewriter &rewriter) {
   Operation *source = op.getInput().getDefiningOp();
-  if (source && source->getNumOperands() == 0 && source->getNumRegions() == 0) {
+  if (!needsBarrier(op.getInput())) {
     rewriter.replaceOp(op, op.getInput());
     return success();
   }

@@ -19,7 +19,7 @@ bool nn::isSafeToSpeculate(Operation *op,
   if (op->hasTrait<OpTrait::Elementwise>())
     return isSpeculatable(op);
   return op->hasTrait<MovesShards>() || op->hasTrait<OpTrait::ConstantLike>() ||
-         isa<BroadcastOp, ConcatOp, ContractOp, ConvolutionOp, DetachOp, ForOp,
-             IotaOp, ReduceOp, ReshapeOp, ScanOp, SizeOp, TransposeOp, YieldOp>(
-             op);
+         isa<BarrierOp, BroadcastOp, ConcatOp, ContractOp, ConvolutionOp,
+             DetachOp, ForOp, IotaOp, ReduceOp, ReshapeOp, ScanOp, SizeOp,
+             TransposeOp, YieldOp>(op);
 }

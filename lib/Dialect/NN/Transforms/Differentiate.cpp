@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Checkpoints.h"
 #include "LoopResiduals.h"
 #include "shardc/Dialect/NN/IR/ElementwiseGradients.h"
 #include "shardc/Dialect/NN/IR/Loops.h"
@@ -118,9 +119,11 @@ private:
       if (TensorBuilder builder(result.getLoc(), end);
           seed && active.contains(result))
         accumulate(builder, result, seed);
-    for (Operation *op : llvm::reverse(forward))
+    for (Operation *op : llvm::reverse(forward)) {
+      checkpoints.visit(op, end);
       if (failed(propagateBack(op, end)))
         return failure();
+    }
     return success();
   }
 
@@ -258,6 +261,7 @@ private:
   /// depends on.
   DenseSet<Value> active, needed;
   DenseMap<Value, Value> gradients;
+  CheckpointRecomputer checkpoints;
 };
 } // namespace
 
@@ -348,6 +352,7 @@ struct DifferentiatePass : nn::impl::DifferentiatePassBase<DifferentiatePass> {
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       if (failed(differentiate(function)))
         return signalPassFailure();
+    eraseCheckpointMarkers(getOperation());
     getOperation().walk([](DetachOp detach) {
       // An activation is differentiated when its op is localized.
       if (isa<ExpertsGradOp>(detach->getParentOp()))

@@ -1,5 +1,6 @@
 //===- VerifyProgram.cpp - Checks that a module can be compiled -----------===//
 
+#include "Checkpoints.h"
 #include "shardc/Dialect/NN/IR/Dtypes.h"
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
@@ -30,7 +31,8 @@ static ArrayRef<Size> getSizesIn(Attribute attr) {
 
 static bool isSupportedOp(Operation *op) {
   return op->hasTrait<MovesShards>() || op->hasTrait<RunsPerRank>() ||
-         isa<CustomGradientOp, ForOp>(op) || findShardingRule(op);
+         isa<CheckpointBeginOp, CheckpointEndOp, CustomGradientOp, ForOp>(op) ||
+         findShardingRule(op);
 }
 
 namespace {
@@ -63,7 +65,8 @@ public:
                      ? WalkResult::skip()
                      : WalkResult::advance();
         });
-    return failure(result.wasInterrupted());
+    return failure(result.wasInterrupted() ||
+                   failed(verifyCheckpoints(function)));
   }
 
 private:

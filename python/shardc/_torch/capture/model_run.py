@@ -14,6 +14,7 @@ from shardc._core.arguments import replace_tensors
 from shardc._core.errors import Error
 from shardc._core.results import FlatResult
 from shardc._torch import compat
+from shardc._torch.autograd.activation_checkpoints import recording_checkpoints
 from shardc._torch.autograd.custom_backward import UnrecordedAutogradCheck, check_autograd_graph
 from shardc._torch.autograd.gradient_stops import GradientStopRecorder
 from shardc._torch.capture.argument_changes import ArgumentChanges
@@ -128,6 +129,7 @@ class ModelRun:
             modes.enter_context(GradientStopRecorder())
             if invocation.grad_sources:
                 modes.enter_context(UnrecordedAutogradCheck())
+                modes.enter_context(recording_checkpoints())
             modes.enter_context(substituting_calls())
             if invocation.compute_dtype is torch.bfloat16:
                 modes.enter_context(MixedProducts(invocation.compute_dtype))

@@ -14,6 +14,7 @@ from shardc._mlir.builder import Builder, Value
 from shardc._mlir.syntax import Location
 from shardc._mlir.types import TensorType, math_dtype
 from shardc._torch import compat
+from shardc._torch.autograd.activation_checkpoints import Markers, find_checkpoint_markers
 from shardc._torch.capture.scalar_indices import is_scalar_index
 from shardc._torch.capture.symbols import Symbols
 from shardc._torch.compat import pytree
@@ -38,11 +39,12 @@ def convert_graph(
 ) -> list[Value]:
     """Returns the graph's outputs, or raises one error for all that is unsupported."""
     converter = _GraphConverter(builder, symbols, converters)
+    markers = find_checkpoint_markers(graph)
     for node in graph.nodes:
         if node.op == "placeholder" and node.name in placeholders:
             converter.values[node] = placeholders[node.name]
         elif node.op == "call_function":
-            converter.visit(node)
+            converter.visit(node, markers.get(node, Markers()))
     if converter.refusals:
         listed = "".join(f"\n  {refusal}" for refusal in dict.fromkeys(converter.refusals))
         raise Error(f"the model has ops that cannot be compiled:{listed}")
@@ -64,7 +66,7 @@ class _GraphConverter:
         self.values: dict[fx.Node, Any] = {}
         self.refusals: list[str] = []
 
-    def visit(self, node: fx.Node) -> None:
+    def visit(self, node: fx.Node, markers: Markers) -> None:
         target: Any = node.target
         if target is compat.WITH_EFFECTS:
             target = node.args[1]
@@ -73,11 +75,15 @@ class _GraphConverter:
         self._builder.location = Location(
             _name_of(node.meta.get("original_aten") or target), line_of(node)
         )
+        for _ in range(markers.begins):
+            self._builder.emit_marker("nn.checkpoint_begin")
         try:
             self._convert(node)
         except Unsupported as reason:
             self.refusals.append(f"{self._builder.location.source}: {name}: {reason}")
             self._stand_in_for(node)
+        for _ in range(markers.ends):
+            self._builder.emit_marker("nn.checkpoint_end")
 
     def _convert(self, node: fx.Node) -> None:
         fake = node.meta.get("val")

@@ -14,7 +14,10 @@
 // chain of collectives depending on it is released. The others, such as
 // weights' gradients, stay open and can take in later collectives.
 //
-// Each block has its own buckets, so none spans the trips of a loop.
+// Each block has its own buckets, so none spans the trips of a loop. An
+// `nn.barrier` is held back longest of all. A collective behind it would
+// otherwise join its twin in the forward pass, and drag the recomputation
+// there.
 //
 //===----------------------------------------------------------------------===//
 
@@ -165,14 +168,31 @@ static SmallVector<Bucket> findBuckets(Block &block, int64_t limit) {
     bucket->urgency = std::max(bucket->urgency, urgencies[op]);
   };
 
+  SmallVector<nn::BarrierOp> barriers;
+  auto passFirstBarriers = [&] {
+    uint64_t id =
+        llvm::min_element(barriers, [](Operation *lhs, Operation *rhs) {
+          return lhs->isBeforeInBlock(rhs);
+        })->getId();
+    llvm::erase_if(barriers, [&](nn::BarrierOp barrier) {
+      if (barrier.getId() == id)
+        ready.markDone(barrier);
+      return barrier.getId() == id;
+    });
+  };
+
   while (true) {
     Operation *op = ready.take();
     if (auto collective = dyn_cast_if_present<CollectiveOpInterface>(op))
       add(collective);
+    else if (auto barrier = dyn_cast_if_present<nn::BarrierOp>(op))
+      barriers.push_back(barrier);
     else if (op)
       ready.markDone(op);
     else if (!open.empty())
       close(std::ranges::max_element(open, {}, &Bucket::urgency));
+    else if (!barriers.empty())
+      passFirstBarriers();
     else
       return closed;
   }

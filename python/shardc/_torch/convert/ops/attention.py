@@ -47,7 +47,11 @@ def attention(
         attn_mask = nn.broadcast(attn_mask, [*batch, query_count, key.shape[-2]])
 
     if dropout_p:
-        return _attend_with_dropout(operands, attn_mask, is_causal, scale, dropout_p)
+        # The gradient computes the scores again, so that only one layer's exist at a time.
+        call.builder.emit_marker("nn.checkpoint_begin")
+        result = _attend_with_dropout(operands, attn_mask, is_causal, scale, dropout_p)
+        call.builder.emit_marker("nn.checkpoint_end")
+        return result
 
     return nn.attention(operands, attn_mask, scale, causal=is_causal)
 
