@@ -20,7 +20,7 @@ from shardc._llm.entry_point import Blueprint
 from shardc._llm.fused_projections import find_split_weights, splitting_projections
 from shardc._llm.generation import Generation
 from shardc._llm.metadata import Metadata
-from shardc._llm.model import LanguageModel
+from shardc._llm.model import LanguageModel, choose_entry
 from shardc._llm.plan import ROW_AXIS, plan_parameters
 from shardc._llm.prefill import Prefill
 from shardc._llm.quantize import check_quantize, choose_quantizations, quantize_parameters
@@ -62,6 +62,7 @@ def compile_language_model(
     logits: bool = False,
     generation_config: Mapping[str, object] | None = None,
     param_placements: Mapping[str, PlacementOrStyle] | None = None,
+    step_only: bool = False,
     wire_format: str | None = None,
     memory_limit: int | None = None,
     cost_model: CostModel | None = None,
@@ -94,6 +95,8 @@ def compile_language_model(
         generation_config: Penalties and bans by transformers' names, in the place of the model's.
         param_placements: Placements or styles by pattern, in the place of the default plan. Of a
             style, only what it does to the weights counts.
+        step_only: Leaves out `prefill` and `decode`, which `generate` does not need. That saves
+            compile time, and the memory for the activations of whole prompts.
 
     The other options are those of `shardc.compile`.
 
@@ -152,7 +155,8 @@ def compile_language_model(
                 returns_logits=bool(logits),
                 transposes_keys=target == "cpu",
             )
-            entries = [Prefill(blueprint), Decode(blueprint), Step(blueprint)]
+            rows = [] if step_only else [Prefill(blueprint), Decode(blueprint)]
+            entries = [*rows, Step(blueprint)]
             functions = [entry.build() for entry in entries]
             ranges = {symbol: x for entry in entries for symbol, x in entry.ranges.items()}
 
@@ -171,7 +175,7 @@ def compile_language_model(
         progress.stage = "compiling"
         executable = Executable(compile_module(with_program_id(text), flags))
 
-    program = TorchProgram(executable, {}, launch, "decode")
+    program = TorchProgram(executable, {}, launch, choose_entry(executable))
     if traced is model:
         program.update_weights({name: stored[name] for name in executable.weights.keys() & stored})
     return LanguageModel(program, source.checkpoint)

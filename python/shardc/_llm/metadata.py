@@ -32,6 +32,13 @@ class Metadata:
         """Those of a sequence of `max_length`."""
         return -(-self.max_length // self.page_size)
 
+    @property
+    def rows(self) -> int:
+        """Those of `prefill` and `decode` that begin within the cache."""
+        if not self.pages:
+            return self.max_batch
+        return min(self.max_batch, -(-self.pages // self.pages_per_row) * self.replicas)
+
     def to_json(self) -> str:
         return json.dumps({_VERSION_KEY: _VERSION, **dataclasses.asdict(self)})
 

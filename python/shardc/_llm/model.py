@@ -45,7 +45,10 @@ class LanguageModel:
         self.vocab_size, self.eos_token_ids = metadata.vocab_size, metadata.eos_token_ids
         self.max_batch, self.max_length = metadata.max_batch, metadata.max_length
         self.max_prompt = metadata.max_prompt
-        self._decode, self._prefill = program, program.entry("prefill")
+        self._program, self._rows = program, metadata.rows
+        self._prefill = (
+            None if choose_entry(program._executable) == "step" else program.entry("prefill")
+        )
         self._is_on_gpus = program._executable.target == "cuda"
         self._unread = checkpoint
         if checkpoint is not None and os.path.lexists(checkpoint):
@@ -61,10 +64,10 @@ class LanguageModel:
 
     @property
     def program(self) -> Program:
-        """The entry point `decode`, with the weights loaded. `entry("prefill")` gives the other."""
+        """The entry point `decode`, or else `step`, with the weights loaded."""
         with self._lock:
             self._load_unread()
-            return self._decode
+            return self._program
 
     @property
     def computed_tokens(self) -> int:
@@ -75,26 +78,27 @@ class LanguageModel:
     def load_weights(self, checkpoint: str | os.PathLike[str]) -> None:
         """Reads a checkpoint: a name on the Hub, a folder, an index or a safetensors file."""
         with self._lock:
-            with self._decode._instance.refusing_on_error():
+            with self._program._instance.refusing_on_error():
                 path = find_checkpoint(checkpoint)
                 stored = read_generation_config(path) if path.is_dir() else None
                 eos = self.eos_token_ids if stored is None else read_eos_token_ids(stored)
-            self._decode.load_weights(path)
+            self._program.load_weights(path)
             self._unread, self.eos_token_ids = None, eos
 
     def explain(
         self,
-        entry: str = "decode",
+        entry: str | None = None,
         *,
         file: TextIO | str | os.PathLike[str] | None = None,
         html: str | os.PathLike[str] | None = None,
     ) -> None:
-        """As `Program.explain`, for "decode" or "prefill". It does not read the checkpoint."""
-        self._decode.entry(entry).explain(file=file, html=html)
+        """As `Program.explain`, by default of `program`. It does not read the checkpoint."""
+        program = self._program if entry is None else self._program.entry(entry)
+        program.explain(file=file, html=html)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the program alone. Whoever loads it takes the weights from the checkpoint."""
-        save_program(path, self._decode._executable, {})
+        save_program(path, self._program._executable, {})
 
     def prefill(
         self,
@@ -112,6 +116,7 @@ class LanguageModel:
         with self._lock:
             with self._preparing():
                 prompts = self._check_prompts(prompts)
+                prefill = self._check_rows(len(prompts))
                 inputs = (
                     torch.nn.utils.rnn.pad_sequence(prompts, batch_first=True),
                     torch.tensor([len(prompt) for prompt in prompts], device="cpu"),
@@ -119,7 +124,7 @@ class LanguageModel:
                     _for_each("temperature", temperature, len(prompts), torch.float32),
                     _for_each("seed", seed, len(prompts), torch.int64),
                 )
-            result = self._prefill(*inputs)
+            result = prefill(*inputs)
             self._computed_tokens += sum(map(len, prompts))
             return result
 
@@ -138,7 +143,8 @@ class LanguageModel:
         with self._lock:
             with self._preparing():
                 inputs = self._decode_inputs(tokens, positions, temperature, seed)
-            result = self._decode(*inputs)
+                self._check_rows(len(inputs[0]))
+            result = self._program(*inputs)
             self._computed_tokens += len(inputs[0])
             return result
 
@@ -210,8 +216,8 @@ class LanguageModel:
 
     def _get_batch_scheduler(self) -> Scheduler:
         """It lasts from one `generate` to the next, and with it the cached prefixes."""
-        instance = self._decode._instance
-        with self._decode._turn():
+        instance = self._program._instance
+        with self._program._turn():
             instance._check_is_not_half_updated()
         self._check_is_not_serving()
         if self._scheduler and self._scheduler.call_flags == instance.get_call_flags():
@@ -240,7 +246,7 @@ class LanguageModel:
     @property
     def _leads(self) -> bool:
         """Whether this process takes the requests when the model is served."""
-        return not self._decode.rank
+        return not self._program.rank
 
     def _follow(self) -> None:
         """Makes the calls of process 0, until that leaves `_serving`."""
@@ -253,8 +259,8 @@ class LanguageModel:
 
     def _open_scheduler(self, **options: Any) -> Scheduler:
         self._close_scheduler()
-        with self._decode._turn():
-            self._scheduler = Scheduler(self._decode._instance, **options)
+        with self._program._turn():
+            self._scheduler = Scheduler(self._program._instance, **options)
         return self._scheduler
 
     def _close_scheduler(self) -> None:
@@ -265,7 +271,7 @@ class LanguageModel:
     @contextlib.contextmanager
     def _closing_scheduler_on_error(self) -> Iterator[None]:
         """That cancels the requests. In a job it also leaves all processes with the same cache."""
-        self._decode._instance.check_process()
+        self._program._instance.check_process()
         try:
             yield
         except BaseException:
@@ -296,13 +302,24 @@ class LanguageModel:
     @contextlib.contextmanager
     def _preparing(self) -> Iterator[None]:
         """In a job, an error takes the place of the call, so that the ranks stay in step."""
-        with self._decode._instance.refusing_on_error():
+        with self._program._instance.refusing_on_error():
             yield
             self._load_unread()
 
     def _load_unread(self) -> None:
         if self._unread is not None:
             self.load_weights(self._unread)
+
+    def _check_rows(self, count: int) -> Program:
+        """Returns `prefill`, if that and `decode` can take so many rows."""
+        if self._prefill is None:
+            raise Error("the model was compiled with step_only, and so has no prefill or decode")
+        if self._rows < count <= self.max_batch:
+            raise Error(
+                f"{count} rows do not fit in the cache, which has room for {self._rows}; "
+                "compile without cache_tokens, or use generate"
+            )
+        return self._prefill
 
     def _check_prompts(self, prompts: Tensor | Sequence[Tokens]) -> list[Tensor]:
         if not isinstance(prompts, Tensor | Sequence) or not len(prompts):
@@ -314,6 +331,11 @@ class LanguageModel:
                     f"prompt {index} must have 1 to {self.max_prompt} tokens, but has {len(prompt)}"
                 )
         return checked
+
+
+def choose_entry(executable: Executable) -> str:
+    """The entry point that is a model's `program`."""
+    return "decode" if "decode" in executable._entries else "step"
 
 
 def load_language_model(
@@ -337,7 +359,7 @@ def load_language_model(
     launch = Launch(devices, transport, timeout, process_group, threads)
     executable = Executable.read(Path(path))
     Metadata.from_json(executable.metadata)
-    model = LanguageModel(TorchProgram(executable, {}, launch, "decode"), None)
+    model = LanguageModel(TorchProgram(executable, {}, launch, choose_entry(executable)), None)
     model.load_weights(checkpoint)
     return model
 

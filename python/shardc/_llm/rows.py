@@ -23,9 +23,7 @@ class RowEntryPoint(EntryPoint):
     def __init__(
         self, name: str, blueprint: Blueprint, ranges: Mapping[sympy.Symbol, range]
     ) -> None:
-        super().__init__(
-            name, blueprint, {BATCH: range(1, blueprint.metadata.max_batch + 1), **ranges}
-        )
+        super().__init__(name, blueprint, {BATCH: range(1, blueprint.metadata.rows + 1), **ranges})
 
     def add_sampling_inputs(self) -> tuple[Value, Value]:
         temperatures = self.add_input("temperatures", [BATCH], torch.float32)

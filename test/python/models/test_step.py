@@ -23,6 +23,7 @@ def shared(target, replicas=1):
     options = {"max_length": 300, "max_prompt": 40, "cache_tokens": 400 * replicas, "threads": 2}
     if target == "cuda":
         del options["threads"]
+    options["step_only"] = replicas > 1 or target == "cuda"
     return compile_model(model, mesh, target=target, strict=True, **options), model
 
 
@@ -54,6 +55,9 @@ def test_each_replica_has_its_own_pages():
     results = step(compiled, [(a[-1:], 35, [0, 1]), (b, 2, [3])], [(c[-1:], 9, [0])], **SCORED)
     assert_scores(results, model, [a, b])
     assert_scores(results, model, [c], replica=1)
+    assert compiled.generate([a], 1) == [results[0][0, :1].tolist()]
+    with pytest.raises(shardc.Error, match="compiled with step_only"):
+        compiled.prefill([a])
 
 
 def test_an_answer_does_not_depend_on_the_rest_of_the_step():
@@ -107,6 +111,8 @@ def test_rows_end_at_a_step_and_must_fit_the_cache():
     compiled.prefill([[1, 2], [3]])
     with pytest.raises(shardc.Error, match="does not fit in the cache"):
         compiled.prefill([[1]], rows=[2])
+    with pytest.raises(shardc.Error, match="3 rows do not fit in the cache, which has room for 2"):
+        compiled.prefill([[1]] * 3)
     compiled.decode([4, 5], [2, 1])
     step(compiled, [([1], 1, [0])])
     with pytest.raises(shardc.Error, match="leaves a gap"):

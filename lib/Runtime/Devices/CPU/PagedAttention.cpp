@@ -344,9 +344,9 @@ void PagedBlock::finish(float *stored) const {
 namespace {
 /// Deals out the blocks of a call. A block that would keep one thread busy for
 /// long, as in decoding a single sequence, is split by its keys.
-class PagedScheduler {
+class PagedWorkQueue {
 public:
-  PagedScheduler(const PagedAttentionCall &call, const TileKernels &kernels,
+  PagedWorkQueue(const PagedAttentionCall &call, const TileKernels &kernels,
                  ThreadPool &pool, ProductWorkspace *workspaces);
 
   void run() const;
@@ -370,7 +370,7 @@ private:
 };
 } // namespace
 
-PagedScheduler::PagedScheduler(const PagedAttentionCall &call,
+PagedWorkQueue::PagedWorkQueue(const PagedAttentionCall &call,
                                const TileKernels &kernels, ThreadPool &pool,
                                ProductWorkspace *workspaces)
     : call(call), kernels(kernels), pool(pool), workspaces(workspaces),
@@ -382,7 +382,7 @@ PagedScheduler::PagedScheduler(const PagedAttentionCall &call,
       int(std::clamp<double>(work / kPagedWorkForAThread, 1, pool.getSize()));
 }
 
-double PagedScheduler::countWork(const PagedSequence &sequence,
+double PagedWorkQueue::countWork(const PagedSequence &sequence,
                                  int64_t rows) const {
   int64_t keys =
       call.window ? std::min(call.window, sequence.length) : sequence.length;
@@ -391,7 +391,7 @@ double PagedScheduler::countWork(const PagedSequence &sequence,
 }
 
 // The counts and lengths are a caller's data, so they are brought into range.
-int64_t PagedScheduler::forEachSequence(
+int64_t PagedWorkQueue::forEachSequence(
     FunctionRef<void(const PagedSequence &)> visit) const {
   int64_t start = 0,
           room = call.numPages ? call.tableEntries * call.pageSize : 0;
@@ -406,7 +406,7 @@ int64_t PagedScheduler::forEachSequence(
   return start;
 }
 
-void PagedScheduler::forEachBlock(int thread, BlockVisitor visit) const {
+void PagedWorkQueue::forEachBlock(int thread, BlockVisitor visit) const {
   constexpr int kUnitsForAThread = 4;
   std::span<float> room = workspaces[0].sums;
   forEachSequence([&](const PagedSequence &sequence) {
@@ -431,7 +431,7 @@ void PagedScheduler::forEachBlock(int thread, BlockVisitor visit) const {
   });
 }
 
-void PagedScheduler::run() const {
+void PagedWorkQueue::run() const {
   std::atomic<int64_t> nextUnit = 0;
   pool.run(numThreads, [&](int thread, int) {
     // Each thread counts through all units, and takes those that it has drawn.
@@ -467,7 +467,7 @@ void PagedScheduler::run() const {
 void attendToPagesInTiles(const PagedAttentionCall &call,
                           const TileKernels &kernels, ThreadPool &pool,
                           ProductWorkspace *workspaces) {
-  PagedScheduler(call, kernels, pool, workspaces).run();
+  PagedWorkQueue(call, kernels, pool, workspaces).run();
 }
 
 } // namespace shardc::runtime
