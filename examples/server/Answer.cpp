@@ -12,7 +12,8 @@ static constexpr uint64_t kPollMs = 100;
 Answer::Answer(const Model &model, Request request, Connections &connections,
                int socket)
     : scheduler(model.scheduler.get()), connections(connections),
-      socket(socket) {
+      socket(socket),
+      deadline(std::chrono::steady_clock::now() + connections.answerTimeout) {
   shardgen_request &settings = request.settings;
   settings.struct_size = sizeof(settings);
   settings.num_tokens = request.prompt.size();
@@ -33,9 +34,15 @@ Answer::~Answer() {
 }
 
 size_t Answer::read(std::span<char> buffer) {
+  if (isOverdue)
+    return 0;
+  auto isLate = [&] { return std::chrono::steady_clock::now() > deadline; };
   connections.stopClock(socket);
-  while (unsent.empty() && !isFinished && !hasClientLeft())
+  while (unsent.empty() && !isFinished && !isLate() && !hasClientLeft())
     takeUpdate();
+  isOverdue = isLate();
+  if (isOverdue && !isFinished)
+    unsent += formatError("the answer has taken too long");
   connections.startClock(socket);
   size_t count = unsent.copy(buffer.data(), buffer.size());
   unsent.erase(0, count);

@@ -21,7 +21,8 @@ public:
   ~Answer();
 
   /// Waits for more lines, and returns how many bytes of `buffer` they fill.
-  /// That is 0 after the last one, or if the client has left.
+  /// That is 0 after the last one, or if the client has left. Past the
+  /// deadline, one more part is sent.
   size_t read(std::span<char> buffer);
 
 private:
@@ -31,8 +32,9 @@ private:
   shardgen_scheduler *scheduler;
   Connections &connections;
   int socket;
+  std::chrono::steady_clock::time_point deadline;
   uint64_t id = 0;
-  bool isFinished = false;
+  bool isFinished = false, isOverdue = false;
   std::string unsent;
 };
 

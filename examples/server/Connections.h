@@ -17,7 +17,11 @@ public:
   /// Within the usual limit of 1,024 open files.
   static constexpr size_t kMaxOpen = 512;
 
-  explicit Connections(std::chrono::seconds timeout) : timeout(timeout) {}
+  Connections(std::chrono::seconds timeout, std::chrono::seconds answerTimeout)
+      : answerTimeout(answerTimeout), timeout(timeout) {}
+
+  /// For a whole answer, from the moment that its request is queued.
+  const std::chrono::seconds answerTimeout;
 
   /// Starts the client's clock. If too many are open, this drops the client
   /// that has been waited for longest, so slow ones cannot keep others out.

@@ -27,6 +27,7 @@ answers with a line of JSON for each token. SIGINT or SIGTERM ends the server.
   --timeout SECONDS         how long a rank waits for another; default: 600
   --client-timeout SECONDS  how long a client may take to send a request, or to
                             take a part of the answer; default: 10
+  --answer-timeout SECONDS  how long a whole answer may take; default: 600
 )";
 
 /// How long a signal leaves for shutting down, in case the ranks are stuck.
@@ -43,7 +44,7 @@ struct Options {
   const char *transport = nullptr;
   uint16_t port = 8080;
   uint32_t timeoutSeconds = 0;
-  uint16_t clientTimeoutSeconds = 10;
+  uint16_t clientTimeoutSeconds = 10, answerTimeoutSeconds = 600;
 };
 } // namespace
 
@@ -61,6 +62,7 @@ static std::optional<Options> parseOptions(int argc, char **argv) {
       {"transport", required_argument, nullptr, 't'},
       {"timeout", required_argument, nullptr, 's'},
       {"client-timeout", required_argument, nullptr, 'c'},
+      {"answer-timeout", required_argument, nullptr, 'a'},
       {}};
   Options options;
   for (int flag; (flag = getopt_long(argc, argv, "", kFlags, nullptr)) != -1;) {
@@ -73,6 +75,9 @@ static std::optional<Options> parseOptions(int argc, char **argv) {
       options.transport = optarg;
     else if (flag == 'p')
       isValid = parseNumber(optarg, options.port);
+    else if (flag == 'a')
+      isValid = parseNumber(optarg, options.answerTimeoutSeconds) &&
+                options.answerTimeoutSeconds > 0;
     else if (flag == 'c')
       isValid = parseNumber(optarg, options.clientTimeoutSeconds) &&
                 options.clientTimeoutSeconds > 0;
@@ -107,7 +112,8 @@ static void serve(const Options &options) {
   if (model.getInfo().is_follower)
     return shardrt::check(shardgen_follow(model.scheduler.get()));
 
-  Connections connections{std::chrono::seconds(options.clientTimeoutSeconds)};
+  Connections connections{std::chrono::seconds(options.clientTimeoutSeconds),
+                          std::chrono::seconds(options.answerTimeoutSeconds)};
   HttpServer server(model, connections, options.host, options.port);
   std::cout << "process " << getpid() << " is listening on http://"
             << options.host << ":" << server.getPort() << std::endl;

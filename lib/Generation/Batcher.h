@@ -36,7 +36,7 @@ struct Step {
 /// so the same calls always lead to the same steps.
 class Batcher {
 public:
-  /// See `Pacer::getBudget`. Asked only if some sequences decode.
+  /// See `Pacer::getBudget`. Here `numDecoding` may be 0.
   using GetBudget =
       std::function<int64_t(int64_t numDecoding, int64_t position)>;
 

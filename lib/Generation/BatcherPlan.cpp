@@ -142,9 +142,8 @@ void Batcher::planTogether(Step &step) {
   }
 
   StepLoad &load = step.load;
-  load.budget = limits.maxStepTokens;
-  if (load.numDecoding > 0)
-    load.budget = std::min(load.budget, getBudget(load.numDecoding, position));
+  load.budget =
+      std::min(limits.maxStepTokens, getBudget(load.numDecoding, position));
   for (int64_t replica = 0; replica < limits.numReplicas; ++replica)
     if (!prompts[replica].empty())
       addPrompts(step, std::move(prompts[replica]),

@@ -40,6 +40,8 @@ struct shardgen_scheduler {
         limits(readLimits(*shardrt_instance_get_info(instance)->program)),
         ranks(instance, options) {
     limits.runsAhead = ranks.runsAhead() && !limits.isDense;
+    if (ranks.isOnGpus())
+      limits.efficientStepTokens = 1024;
     model = limits.isDense ? createDenseModel(ranks, limits)
                            : createPagedModel(ranks, limits);
     info = {size_t(limits.vocabSize),      size_t(limits.maxBatch),

@@ -14,6 +14,8 @@ struct Limits {
   /// Each replica has a cache of its own, and its own share of a step.
   int64_t numReplicas = 1;
   int64_t pageSize = 0, pagesPerReplica = 0, maxStepTokens = 0;
+  /// The fewest tokens with which a step's matmuls are near their full rate.
+  int64_t efficientStepTokens = 128;
   int64_t maxTopLogprobs = 0;
   /// That of the generation config.
   float repetitionPenalty = 1;

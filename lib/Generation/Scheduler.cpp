@@ -16,12 +16,20 @@ double Scheduler::readSteadyClock() {
 }
 
 static Batcher::GetBudget chooseBudget(const shardgen_options &options,
+                                       const Limits &limits,
                                        const Pacer &pacer) {
   // The processes of a job would not measure the same times.
-  if (options.piece_tokens == 0 && !options.is_replicated)
-    return std::bind_front(&Pacer::getBudget, &pacer);
+  if (options.piece_tokens == 0 && !options.is_replicated) {
+    // Even if none decodes, a request that arrives has to wait for the step.
+    return [&](int64_t numDecoding, int64_t position) {
+      return numDecoding ? pacer.getBudget(numDecoding, position)
+                         : limits.efficientStepTokens;
+    };
+  }
   int64_t fixed = std::min<size_t>(options.piece_tokens, INT64_MAX);
-  return [fixed](int64_t, int64_t) { return fixed ? fixed : INT64_MAX; };
+  return [fixed](int64_t numDecoding, int64_t) {
+    return fixed && numDecoding ? fixed : INT64_MAX;
+  };
 }
 
 Scheduler::Scheduler(Model &model, const Limits &limits,
@@ -30,7 +38,7 @@ Scheduler::Scheduler(Model &model, const Limits &limits,
       maxWaiting(options.max_waiting ? options.max_waiting
                                      : kDefaultMaxWaiting),
       getSeconds(std::move(getSeconds)),
-      batcher(limits, chooseBudget(options, pacer)) {
+      batcher(limits, chooseBudget(options, this->limits, pacer)) {
   if (options.has_thread)
     thread = std::thread(&Scheduler::runThread, this);
 }

@@ -366,9 +366,14 @@ TEST_P(Pacing, ALongPromptHoldsOthersUpForLessThanFiveSteps) {
   }
 
   rig.scheduler.cancel(other);
-  uint64_t before = rig.scheduler.getStatistics().steps;
-  rig.runAlone(countFrom(4, 2000));
-  EXPECT_EQ(rig.scheduler.getStatistics().steps - before, 4u);
+  // With none decoding the pieces are large, but a newcomer joins the next one.
+  uint64_t before = rig.scheduler.getStatistics().computed_tokens;
+  rig.submit(countFrom(4, 2000), 1);
+  rig.step();
+  RequestId newcomer = rig.submit(countFrom(5, 20), 1);
+  rig.step();
+  rig.expectRight(newcomer);
+  EXPECT_EQ(rig.scheduler.getStatistics().computed_tokens - before, 2 * 128u);
 }
 
 INSTANTIATE_TEST_SUITE_P(Scheduler, Pacing, testing::Values(0.005, 0.08, 0.7));

@@ -158,6 +158,8 @@ class LanguageModel:
         top_p: float | None = None,
         min_p: float | None = None,
         repetition_penalty: float | None = None,
+        presence_penalty: float = 0.0,
+        frequency_penalty: float = 0.0,
         seed: int = 0,
         stop_tokens: Collection[int] | None = None,
         logprobs: bool = False,
@@ -187,6 +189,8 @@ class LanguageModel:
                     top_p=1.0 if top_p is None else top_p,
                     min_p=0.0 if min_p is None else min_p,
                     repetition_penalty=repetition_penalty,
+                    presence_penalty=presence_penalty,
+                    frequency_penalty=frequency_penalty,
                     logprobs=0 if logprobs else None,
                 )
                 first, requests = to_integer("seed", seed), []

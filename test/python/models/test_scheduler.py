@@ -86,6 +86,9 @@ def test_each_setting_reaches_the_model():
     ids = torch.tensor([prompt])
     penalized = model.generate(ids, max_new_tokens=12, repetition_penalty=0.2)[0, 3:].tolist()
     assert compiled.generate([prompt], 12, repetition_penalty=0.2) == [penalized] != [expected]
+    # A large reward repeats the first token for ever.
+    for name in ("presence_penalty", "frequency_penalty"):
+        assert compiled.generate([prompt], 12, **{name: -1e3}) == [expected[:1] * 12] != [expected]
 
     [tokens], [logprobs] = compiled.generate([prompt], 4, temperature=2.0, logprobs=True)
     wanted = next_logits(model, [prompt + tokens[:i] for i in range(4)]).log_softmax(1)

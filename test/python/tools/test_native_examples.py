@@ -291,6 +291,30 @@ class TestWithoutPatienceForClients:
 
 
 @threads_only
+class TestWithoutPatienceForAnswers:
+    @pytest.fixture
+    def command(self, command):
+        return [*command, "--answer-timeout=1"]
+
+    def test_an_answer_that_is_overdue_ends_with_an_error(self, server):
+        body = json.dumps({"tokens": [1], "max_tokens": 64})
+        with contextlib.ExitStack() as stack:
+            clients = [stack.enter_context(server.connect()) for _ in range(100)]
+            os.kill(server.leader, signal.SIGSTOP)
+            for client in clients:
+                client.request("POST", "/generate", body)
+            os.kill(server.leader, signal.SIGCONT)
+            responses = [client.getresponse() for client in clients]
+            # Most of them are still in the queue, and their time passes there.
+            os.kill(server.leader, signal.SIGSTOP)
+            time.sleep(1.2)
+            os.kill(server.leader, signal.SIGCONT)
+            ends = [json.loads(response.read().splitlines()[-1]) for response in responses]
+        assert {"error": "the answer has taken too long"} in ends
+        assert all("token" not in end for end in ends)
+
+
+@threads_only
 def test_a_client_that_leaves_cancels_its_request(server):
     body = b'{"tokens": [1], "max_tokens": 64}'
     request = b"POST /generate HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % len(body)
