@@ -61,7 +61,7 @@ def program_seeds():
 
 
 def gguf_seeds():
-    for name in ("F16", "Q8_0", "Q4_0", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"):
+    for name in ("F16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q4_K", "Q5_K", "Q6_K"):
         kind = gguf.GGMLQuantizationType[name]
         with tempfile.TemporaryDirectory() as folder:
             writer = gguf.GGUFWriter(path := Path(folder, "seed"), "llama")

@@ -23,21 +23,17 @@ template <typename... Parts>
        "' is not a valid GGUF file: ", parts...);
 }
 
-/// The word at `index` of a list that has a space after each, or "".
-static std::string_view getWord(std::string_view list, uint32_t index) {
-  for (; index > 0 && !list.empty(); --index)
-    list.remove_prefix(list.find(' ') + 1);
-  return list.substr(0, list.find(' '));
-}
-
 static std::string getTypeName(uint32_t number) {
-  std::string_view name = getWord(
-      "F32 F16 Q4_0 Q4_1 Q4_2 Q4_3 Q5_0 Q5_1 Q8_0 Q8_1 Q2_K Q3_K Q4_K Q5_K "
-      "Q6_K Q8_K IQ2_XXS IQ2_XS IQ3_XXS IQ1_S IQ4_NL IQ3_S IQ2_S IQ4_XS I8 I16 "
-      "I32 I64 F64 IQ1_M BF16 Q4_0_4_4 Q4_0_4_8 Q4_0_8_8 TQ1_0 TQ2_0 "
-      "IQ4_NL_4_4 IQ4_NL_4_8 IQ4_NL_8_8 MXFP4 NVFP4 Q1_0 ",
-      number);
-  return name.empty() ? concat("number ", number) : std::string(name);
+  static constexpr char kNames[][12] = {
+      "F32",        "F16",        "Q4_0",       "Q4_1",     "Q4_2",    "Q4_3",
+      "Q5_0",       "Q5_1",       "Q8_0",       "Q8_1",     "Q2_K",    "Q3_K",
+      "Q4_K",       "Q5_K",       "Q6_K",       "Q8_K",     "IQ2_XXS", "IQ2_XS",
+      "IQ3_XXS",    "IQ1_S",      "IQ4_NL",     "IQ3_S",    "IQ2_S",   "IQ4_XS",
+      "I8",         "I16",        "I32",        "I64",      "F64",     "IQ1_M",
+      "BF16",       "Q4_0_4_4",   "Q4_0_4_8",   "Q4_0_8_8", "TQ1_0",   "TQ2_0",
+      "IQ4_NL_4_4", "IQ4_NL_4_8", "IQ4_NL_8_8", "MXFP4",    "NVFP4",   "Q1_0"};
+  return number < std::size(kNames) ? kNames[number]
+                                    : concat("number ", number);
 }
 
 //===----------------------------------------------------------------------===//
@@ -272,19 +268,28 @@ int64_t GgufReader::getInteger(const std::string &key,
 
 /// Gives "" for a name that the supported architectures lack.
 static std::string translateName(std::string_view name) {
-  constexpr std::string_view kModules =
-      "token_embd model.embed_tokens output_norm model.norm output lm_head ";
-  constexpr std::string_view kLayerModules =
-      "attn_norm input_layernorm ffn_norm post_attention_layernorm "
-      "attn_q self_attn.q_proj attn_k self_attn.k_proj attn_v self_attn.v_proj "
-      "attn_output self_attn.o_proj attn_q_norm self_attn.q_norm "
-      "attn_k_norm self_attn.k_norm ffn_gate mlp.gate_proj ffn_up mlp.up_proj "
-      "ffn_down mlp.down_proj ";
+  using Renaming = std::pair<std::string_view, std::string_view>;
+  static constexpr Renaming kModules[] = {{"token_embd", "model.embed_tokens"},
+                                          {"output_norm", "model.norm"},
+                                          {"output", "lm_head"}};
+  static constexpr Renaming kLayerModules[] = {
+      {"attn_norm", "input_layernorm"},
+      {"ffn_norm", "post_attention_layernorm"},
+      {"attn_q", "self_attn.q_proj"},
+      {"attn_k", "self_attn.k_proj"},
+      {"attn_v", "self_attn.v_proj"},
+      {"attn_output", "self_attn.o_proj"},
+      {"attn_q_norm", "self_attn.q_norm"},
+      {"attn_k_norm", "self_attn.k_norm"},
+      {"ffn_gate", "mlp.gate_proj"},
+      {"ffn_up", "mlp.up_proj"},
+      {"ffn_down", "mlp.down_proj"}};
   if (name == kRopeFactorsName)
     return std::string(name);
   if (!name.ends_with(".weight") && !name.ends_with(".bias"))
     return "";
-  std::string_view suffix = name.substr(name.rfind('.')), pairs = kModules;
+  std::string_view suffix = name.substr(name.rfind('.'));
+  std::span<const Renaming> renamings = kModules;
   name.remove_suffix(suffix.size());
   std::string prefix;
   if (name.starts_with("blk.")) {
@@ -292,11 +297,11 @@ static std::string translateName(std::string_view name) {
     size_t end = name.find('.') + 1;
     prefix = concat("model.layers.", name.substr(0, end));
     name.remove_prefix(end);
-    pairs = kLayerModules;
+    renamings = kLayerModules;
   }
-  for (uint32_t i = 0; !getWord(pairs, i).empty(); i += 2)
-    if (getWord(pairs, i) == name)
-      return concat(prefix, getWord(pairs, i + 1), suffix);
+  for (auto [stored, renamed] : renamings)
+    if (stored == name)
+      return concat(prefix, renamed, suffix);
   return "";
 }
 

@@ -59,12 +59,21 @@ static Group readQ50(const uint8_t *block, int) {
   return readFiveBits(block, block + 2);
 }
 
-/// d (2), an offset to add (2), fifth bits (4), nibbles (16).
-static Group readQ51(const uint8_t *block, int) {
-  Group group = readFiveBits(block, block + 4);
+/// The block's second word is an offset to add.
+static Group withOffset(Group group, const uint8_t *block) {
   group.header[1] = readWord(block + 2) ^ 0x8000;
   group.header[2] = 0x0101;
   return group;
+}
+
+/// d (2), offset (2), nibbles (16).
+static Group readQ41(const uint8_t *block, int) {
+  return withOffset(readNibbles(block, block + 4), block);
+}
+
+/// d (2), offset (2), fifth bits (4), nibbles (16).
+static Group readQ51(const uint8_t *block, int) {
+  return withOffset(readFiveBits(block, block + 4), block);
 }
 
 /// d (2), dmin (2), and two factors of six bits for each group (12). Those of
@@ -109,10 +118,11 @@ static Group readQ6K(const uint8_t *block, int index) {
 }
 
 std::span<const GgufBlockType> getGgufBlockTypes() {
-  // A file of Q5_K has Q5_1 wherever rows do not divide into blocks of 256.
+  // Files that are named for Q4_0 or Q5_K may have tensors of Q4_1 or Q5_1.
   static constexpr GgufBlockType kTypes[] = {
       {8, 1, 34, findQuantization("q8_0"), readQ80},
       {2, 1, 18, findQuantization("q4_0"), readQ40},
+      {3, 1, 20, findQuantization("q4_k"), readQ41},
       {6, 1, 22, findQuantization("q5_0"), readQ50},
       {7, 1, 24, findQuantization("q5_k"), readQ51},
       {12, 8, 144, findQuantization("q4_k"), readQ4K},

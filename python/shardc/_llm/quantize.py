@@ -46,7 +46,9 @@ def choose_quantizations(
         chosen = {id(x): Quantization(_FORMATS[quantize], way) for x, way in matrices.items()}
     if quantize == "int4":
         spare = (_MAX_MEAN_BITS - _BITS["q4_0"]) * sum(x.numel() for x in matrices)
-        values = [x.tensor for x in weights if x.name.endswith(".v_proj.weight")]
+        # A fused projection has such a part on some meshes only, and all must give one result.
+        is_fused = any("qkv_proj" in path for path, _ in model.named_modules())
+        values = [x.tensor for x in weights if x.name.endswith(".v_proj.weight") and not is_fused]
         for tensors in ([model.get_output_embeddings().weight], values):
             count = sum(x.numel() for x in tensors)
             extra = {name: (bits - _BITS["q4_0"]) * count for name, bits in _BITS.items()}

@@ -11,12 +11,16 @@ from gguf import GGMLQuantizationType as Type
 
 import shardc
 from shardc import Mesh
+from shardc._llm.fused_projections import splitting_projections
+from shardc._llm.quantize import choose_quantizations
+from shardc._torch.plans.weights import find_weights
 
 VOCABULARY, WIDTH, HEADS, KEY_HEADS = 50, 256, 4, 2
 # Where each type has its f16 scales in a block, and a size that gives weights near 0.05.
 SCALES = {
     Type.Q8_0: ([0], 6e-4),
     Type.Q4_0: ([0], 1e-2),
+    Type.Q4_1: ([0, 2], 8e-3),
     Type.Q5_0: ([0], 5e-3),
     Type.Q5_1: ([0, 2], 4e-3),
     Type.Q4_K: ([0, 2], 2e-4),
@@ -128,7 +132,7 @@ def test_a_gguf_file_with_every_type(target, tmp_path):
 @pytest.mark.parametrize("kind", ["qwen2", "qwen3"])
 def test_a_split_gguf_model_with_a_tied_head(kind, tmp_path):
     model = build_model(kind, tie_word_embeddings=True)
-    write_gguf(tmp_path / "m.gguf", model, [Type.Q4_K, Type.Q6_K], split_max_tensors=7)
+    write_gguf(tmp_path / "m.gguf", model, [Type.Q4_K, Type.Q6_K, Type.Q4_1], split_max_tensors=7)
     check_logits(serve(tmp_path / "m-00001-of-00002.gguf", ranks=3), model)
     with pytest.raises(shardc.Error, match="name the first"):
         serve(tmp_path / "m-00002-of-00002.gguf")
@@ -201,6 +205,7 @@ def read_weights_back(served, model):
             continue
         words = torch.as_tensor(program._instance.get_weight(name))
         bits = (words.shape[-1] - 1) // 2
+        assert bits in (4, 8), "this reads only one plane"
         pairs = words[..., :-1].int().unflatten(-1, (-1, 1, 2))
         integers = (pairs >> torch.arange(0, 16, bits)[:, None] & 2**bits - 1).flatten(-3)
         floats = ((integers - 2 ** (bits - 1)) * words[..., -1:].view(torch.half).float()).flatten(
@@ -235,3 +240,28 @@ def test_transposed_and_fused_weights_quantize():
     want = model(torch.arange(12)[None]).logits[0, 9:]
     assert 0 < (find_logits(served, list(range(12))) - want).norm() < 0.02 * want.norm()
     assert served.program.parameter_bytes < model.num_parameters()
+
+
+@pytest.mark.parametrize("kind", ["mixtral", "gpt_oss"])
+def test_experts_quantize(kind, tmp_path):
+    """Mixtral's checkpoint has a tensor for each expert, and gpt-oss's sums over columns."""
+    sizes = {"hidden_size": 64, "head_dim": 32, "intermediate_size": 96}
+    model = build_model(kind, num_local_experts=3, num_experts_per_tok=2, **sizes)
+    for weight in model.parameters():
+        weight.add_(torch.randn_like(weight) / 16)
+    model.save_pretrained(tmp_path)
+    served = serve(tmp_path, quantize="int4")
+    assert read_weights_back(served, model) == 8
+    check_logits(served, model)
+
+
+def test_a_fused_projection_quantizes_alike_whether_it_is_split_or_not():
+    model = build_model("phi3", hidden_size=128, head_dim=32, intermediate_size=64)
+
+    def find_formats():
+        chosen = choose_quantizations(model, find_weights(model), "int4", {})
+        return [x.format for name, x in chosen.items() if "qkv_proj" in name]
+
+    assert find_formats() == ["q4_0"]
+    with splitting_projections(model):
+        assert find_formats() == ["q4_0"] * 3
