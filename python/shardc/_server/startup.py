@@ -36,6 +36,7 @@ def serve(options: argparse.Namespace) -> None:
         quantize=options.quantize,
         target=options.target,
         threads=options.threads,
+        step_only=True,
     )
     tokenizer = Tokenizer(options.tokenizer or options.model, template)
     if not model._leads:
