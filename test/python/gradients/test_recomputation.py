@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import io
+import os
 import re
 
 import pytest
@@ -269,3 +270,32 @@ def test_attention_with_dropout_keeps_no_scores_for_its_gradient():
     x = torch.randn(1, 1, 256, 4)
     one, six = (shardc.compile(loss, (x, layers), ONE, grad=[0]) for layers in (1, 6))
     assert six.peak_bytes - one.peak_bytes < 256 * 256 * 4
+
+
+@pytest.mark.targets("cuda")
+@pytest.mark.parametrize(("gigabytes", "most_repeated"), [(80, 0.0), (40, 0.06)])
+@pytest.mark.skipif("SHARDC_LARGE_MODELS" not in os.environ, reason="takes half a minute")
+def test_llama_8b_trains_on_eight_gpus(gigabytes, most_repeated):
+    layers, width, inner, vocabulary, tokens = 32, 4096, 14336, 128256, 8192
+    config = transformers.LlamaConfig(
+        vocab_size=vocabulary, hidden_size=width, intermediate_size=inner, num_key_value_heads=8
+    )
+    with torch.device("meta"):
+        model = CausalLoss(transformers.LlamaForCausalLM(config))
+        ids = torch.empty(8, tokens, dtype=torch.int64)
+    program = shardc.compile_training(
+        model,
+        (ids,),
+        Mesh(dp=8),
+        optimizer=torch.optim.AdamW(model.parameters()),
+        max_grad_norm=1.0,
+        compute_dtype=torch.bfloat16,
+        in_placements=[Shard(0)],
+        param_placements={"*": Shard(0)},
+        memory_limit=gigabytes * 1e9,
+        target="cuda",
+    ).program
+    layer = width * (2.5 * width + 3 * inner + 2 * tokens)
+    needed = 6 * tokens * (layers * layer + vocabulary * width)
+    assert program.peak_bytes <= gigabytes * 1e9
+    assert -1e-3 < program.flops / needed - 1 < most_repeated + 1e-3
