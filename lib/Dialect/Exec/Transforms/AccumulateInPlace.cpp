@@ -4,7 +4,8 @@
 //   sum + scatter_add(zeros, rows)       scatter_add(sum, rows)
 //   sum + for(s = zeros) { s + term }    for(s = sum) { s + term }
 //
-// exec-fuse-epilogues then lets a matmul add to the sum.
+// exec-fuse-epilogues then lets a matmul add to the sum. Only loops with
+// nn.reassociates take part.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,6 +13,7 @@
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
 #include "shardc/Dialect/Exec/Transforms/Passes.h"
 #include "shardc/Dialect/NN/IR/Loops.h"
+#include "shardc/Dialect/NN/IR/Reassociation.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -31,7 +33,7 @@ static Value findNextSum(OpOperand &use) {
   if (isa<arith::AddFOp>(op) || (scatter && use.getOperandNumber() == 0 &&
                                  scatter.getCombiner() == nn::Combiner::Sum))
     return op->getResult(0);
-  if (!isa<nn::ForOp>(op))
+  if (auto loop = dyn_cast<nn::ForOp>(op); !loop || !nn::mayReassociate(loop))
     return nullptr;
   nn::Carry carry = *nn::findCarry(use);
   for (Value sum = carry.getArgument(); sum && sum.hasOneUse();
@@ -91,7 +93,9 @@ static void eraseAdditions(Operation *op) {
 
 /// Rewrites the additions that follow one another from `sum` on.
 static void addInPlace(Value sum) {
-  if (!isa<Float32Type, Float64Type>(getElementTypeOrSelf(sum)))
+  // A scalar, such as a loss, has no buffer to save.
+  if (!isa<Float32Type, Float64Type>(getElementTypeOrSelf(sum)) ||
+      nn::getRank(sum) == 0)
     return;
   while (sum && sum.hasOneUse() &&
          sum.user_begin()->getBlock() == sum.getParentBlock()) {

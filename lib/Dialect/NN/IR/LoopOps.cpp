@@ -1,6 +1,7 @@
 //===- LoopOps.cpp - for and yield ----------------------------------------===//
 
 #include "shardc/Dialect/NN/IR/Loops.h"
+#include "shardc/Dialect/NN/IR/Reassociation.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -210,6 +211,7 @@ ForOp::replaceWithAdditionalYields(RewriterBase &rewriter, ValueRange added,
   SmallVector<Value> initial = getInitial();
   llvm::append_range(initial, added);
   ForOp grown = create(rewriter, getLoc(), getTripCount(), initial);
+  copyReassociation(*this, grown);
   // The body keeps its block, so that its arguments stay the same values.
   grown.getRegion().takeBody(getRegion());
   for (Value value : added)

@@ -2,6 +2,7 @@
 
 #include "shardc/Dialect/NN/IR/Loops.h"
 
+#include "shardc/Dialect/NN/IR/Reassociation.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/IR/Speculation.h"
 #include "shardc/Dialect/NN/IR/Subscripts.h"
@@ -87,6 +88,7 @@ ForOp nn::dropCarries(RewriterBase &rewriter, ForOp loop,
   rewriter.setInsertionPoint(loop);
   auto kept =
       ForOp::create(rewriter, loop.getLoc(), loop.getTripCount(), initial);
+  copyReassociation(loop, kept);
 
   Block *body = loop.getBody();
   Operation *yield = body->getTerminator();

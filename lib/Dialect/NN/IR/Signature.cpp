@@ -7,6 +7,7 @@
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Quantized.h"
+#include "shardc/Dialect/NN/IR/Reassociation.h"
 
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -192,6 +193,9 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
       llvm::all_of(notes, llvm::IsaPred<NameLoc>))
     return success();
   if (attr.getName() == kInFactorizationAttrName &&
+      isa<UnitAttr>(attr.getValue()))
+    return success();
+  if (attr.getName() == kReassociatesAttrName && isa<ForOp>(op) &&
       isa<UnitAttr>(attr.getValue()))
     return success();
   if (attr.getName() == kCommitsAttrName && isa<arith::CmpFOp>(op) &&

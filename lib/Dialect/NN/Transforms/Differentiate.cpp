@@ -11,6 +11,7 @@
 #include "shardc/Dialect/NN/IR/ElementwiseGradients.h"
 #include "shardc/Dialect/NN/IR/Loops.h"
 #include "shardc/Dialect/NN/IR/Optimizer.h"
+#include "shardc/Dialect/NN/IR/Reassociation.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 
@@ -212,6 +213,7 @@ private:
     SmallVector<Value> before = getGradients(results, end);
     TensorBuilder builder(loop.getLoc(), end);
     auto backward = ForOp::create(builder, loop.getTripCount(), before);
+    allowReassociation(backward);
     auto inside = TensorBuilder::atBlockEnd(loop.getLoc(), backward.getBody());
     auto yield = YieldOp::create(inside, backward.getCarried());
     SmallVector<Value> seeds(loop.getNumResults());

@@ -24,6 +24,7 @@
 #include "LocalMoves.h"
 #include "WideOps.h"
 #include "shardc/Dialect/NN/IR/Loops.h"
+#include "shardc/Dialect/NN/IR/Reassociation.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
 #include "shardc/Dialect/NN/Transforms/Passes.h"
 #include "shardc/Dialect/SPMD/Analysis/OpSplit.h"
@@ -189,6 +190,7 @@ struct LocalizePass : spmd::impl::LocalizePassBase<LocalizePass> {
       return nn::YieldOp::create(builder, operands)->getResults();
     if (auto loop = dyn_cast<nn::ForOp>(op)) {
       auto local = nn::ForOp::create(builder, loop.getTripCount(), operands);
+      nn::copyReassociation(loop, local);
       localize(*loop.getBody(), *local.getBody());
       return local.getResults();
     }

@@ -19,6 +19,7 @@
 #include "SliceLoop.h"
 
 #include "Shardings.h"
+#include "shardc/Dialect/NN/IR/Reassociation.h"
 #include "shardc/Dialect/NN/IR/Speculation.h"
 #include "shardc/Dialect/SPMD/IR/Options.h"
 #include "shardc/Dialect/SPMD/IR/SPMDOps.h"
@@ -455,6 +456,7 @@ void SliceLoopBuilder::build() {
   for (const SliceRun &next : slicing.getRuns()) {
     run = next;
     auto loop = nn::ForOp::create(after, run.trips, carried);
+    nn::allowReassociation(loop);
     loop->setAttr(kShardingAttrName,
                   after.getAttr<ShardingAttr>(layouts, layouts));
     if (!first)
