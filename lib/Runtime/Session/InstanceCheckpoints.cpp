@@ -8,6 +8,7 @@
 #include "Session/Instance.h"
 
 #include "Checkpoint/ResumePlan.h"
+#include "Session/Residuals.h"
 
 namespace shardc::runtime {
 
@@ -143,6 +144,9 @@ void Instance::resumeLocked(const std::string &folder, bool takesState,
   onEachRank([&](int index) {
     RankWeights &weights = ranks[index]->weights;
     for (const ResumePlan::Item &item : plan->getItems()) {
+      if (!takesState)
+        clearResidual(*program, item.weight, weights,
+                      ranks[index]->context.device);
       if (item.stored)
         weights.load(item.weight, findParts(item, index));
       else

@@ -12,6 +12,7 @@
 #include "Checkpoint/CheckpointFolder.h"
 #include "Checkpoint/LoadPlan.h"
 #include "Checkpoint/RowConverter.h"
+#include "Session/Residuals.h"
 
 namespace shardc::runtime {
 
@@ -33,6 +34,10 @@ void Instance::loadWeights(const std::string &path) {
     isWeightSet[item.weight] = false;
   onEachRank([&](int index) {
     RankWeights &weights = ranks[index]->weights;
+    // These go first, since the file may have residuals of its own.
+    for (const LoadPlan::Item &item : plan->getItems())
+      clearResidual(*program, item.weight, weights,
+                    ranks[index]->context.device);
     for (const LoadPlan::Item &item : plan->getItems()) {
       if (isSameEverywhere)
         weights.load(item.weight, item.stored);
@@ -144,6 +149,8 @@ void Instance::setWeight(std::string_view name, const shardrt_tensor &given) {
   ++revision;
   isWeightSet[weight] = false;
   onEachRank([&](int index) {
+    clearResidual(*program, weight, ranks[index]->weights,
+                  ranks[index]->context.device);
     if (isSameEverywhere)
       ranks[index]->weights.set(weight, getData(value));
     else

@@ -208,8 +208,10 @@ class Instance:
             self._waiting |= {name: self._copy_to_host(x) for name, x in tensors.items()}
             self._given.update(tensors)
             return
-        # The processes of a job must keep one order.
-        pending, earlier = sorted(tensors), self._half_updated
+        # The processes of a job must keep one order. State is given last, as a weight clears its
+        # residual.
+        pending = sorted(tensors, key=lambda name: (name not in self._executable.state, name))
+        earlier = self._half_updated
 
         def give_pending() -> None:
             while pending:
@@ -317,8 +319,8 @@ class Instance:
                 self._give_weight(handle, name, tensor)
             if self._waiting_file:
                 self._library.shardrt_instance_load_weights(handle, os.fsencode(self._waiting_file))
-            for name, tensor in self._waiting.items():
-                self._give_weight(handle, name, tensor)
+            for name in sorted(self._waiting, key=lambda x: x in self._executable.state):
+                self._give_weight(handle, name, self._waiting[name])
         except BaseException:
             destroy()
             raise

@@ -258,7 +258,14 @@ void StepBuilder::updateParameter(UpdateRule &rule,
       Value master = rule.apply(*this, parameter.group,
                                 builder.add(weight, residual), gradient);
       next = builder.convertLike(master, parameter.weight);
-      return builder.sub(master, builder.widen(next));
+      // An infinite weight has no residual: the difference would be NaN.
+      Value rounded = builder.widen(next);
+      Value size = math::AbsFOp::create(builder, rounded);
+      Value hasResidual =
+          builder.less(size, builder.fill(size.getType(), INFINITY));
+      Value dropped = builder.sub(master, rounded);
+      return builder.select(hasResidual, dropped,
+                            builder.zeros(dropped.getType()));
     });
   }
   addResult(nn::kUpdatesAttrName, parameter.name,

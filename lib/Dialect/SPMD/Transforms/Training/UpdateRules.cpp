@@ -14,6 +14,9 @@ UpdateRule::UpdateRule(nn::TensorBuilder &builder, nn::OptimizerAttr optimizer,
   nextCounts = builder.add(counts, builder.fill(counts.getType(), Size(1)));
   stepSize = getNumber("lr");
   weightDecay = getNumber("weight_decay");
+  usesWeightDecay =
+      arith::CmpFOp::create(builder, arith::CmpFPredicate::UNE, weightDecay,
+                            builder.zeros(weightDecay.getType()));
   if (optimizer.getKind() == nn::OptimizerKind::SGD)
     prepareSGD(counts);
   else
@@ -48,11 +51,15 @@ Value UpdateRule::apply(UpdateContext &context, unsigned group, Value weight,
   if (isSet(group, "maximize"))
     gradient = arith::NegFOp::create(builder, gradient);
   if (isSet(group, "weight_decay") || inputs.contains("weight_decay")) {
-    if (!isSGD && isSet(group, "decoupled_weight_decay"))
+    if (!isSGD && isSet(group, "decoupled_weight_decay")) {
       weight = builder.mul(weight, context.spread(adam.shrinkage));
-    else
-      gradient = builder.add(gradient,
-                             builder.mul(weight, context.spread(weightDecay)));
+    } else {
+      // 0 times an infinite weight, such as a mask has, would be NaN.
+      Value decayed = builder.add(
+          gradient, builder.mul(weight, context.spread(weightDecay)));
+      gradient =
+          builder.select(context.spread(usesWeightDecay), decayed, gradient);
+    }
   }
   Value direction = isSGD ? applySGD(context, group, gradient)
                           : applyAdam(context, group, gradient);

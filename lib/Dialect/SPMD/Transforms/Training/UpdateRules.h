@@ -53,7 +53,7 @@ private:
   nn::TensorBuilder &builder;
   nn::OptimizerAttr optimizer;
   llvm::StringMap<Value> inputs;
-  Value nextCounts, stepSize, weightDecay;
+  Value nextCounts, stepSize, weightDecay, usesWeightDecay;
   struct {
     Value beta1Complement, beta2, beta2Complement, eps;
     /// The reciprocal of the root of the second moment's bias correction.
