@@ -7,6 +7,7 @@ import warnings
 from functools import partial
 
 import pytest
+import safetensors.torch
 import torch
 import torch.nn.functional as F
 import transformers
@@ -342,6 +343,52 @@ def test_small_updates_of_bf16_weights_add_up():
     for _ in range(64):
         trainer.step(*draw(0))
     assert read(trainer)["w"].equal(torch.full([5], 1 - 2**-6, dtype=torch.bfloat16))
+
+
+def test_a_buffer_is_assigned_in_mixed_precision():
+    def loss(self, x, labels):
+        self.last_mean = x.mean(0).detach()
+        return self.head(x, labels)
+
+    model = Model(loss, head=Classifier())
+    model.register_buffer("last_mean", torch.zeros(6))
+    trainer = start(model, SGD(model.parameters()), compute_dtype=torch.bfloat16)
+    for step in range(2):
+        trainer.step(*draw(step))
+        expected = draw(step)[0].bfloat16().mean(0).float()
+        torch.testing.assert_close(trainer.state_dict()["last_mean"], expected, rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("kind", [SGD, Adam])
+def test_a_weight_of_minus_infinity_stays(kind, dtype):
+    mask = nn.Parameter(torch.tensor([0, -math.inf, 1], dtype=dtype))
+    model = Model(lambda self, x, y: self.mask.float().softmax(0)[0], mask=mask)
+    trainer = start(model, kind(model.parameters(), lr=0.25))
+    optimizer = kind(model.parameters(), lr=0.25)
+    for _ in range(2):
+        trainer.step(*draw(0))
+        step_eagerly(model, optimizer, draw(0))
+    torch.testing.assert_close(read(trainer)["mask"], mask.detach())
+
+
+@pytest.mark.parametrize("source", ["tensors", "file", "checkpoint"])
+def test_a_new_weight_has_no_residual(source, tmp_path):
+    model = Model(lambda self, x, y: self.w.float().sum(), w=nn.Parameter(torch.ones(2))).bfloat16()
+    trainer = start(model, SGD(model.parameters(), lr=2**-12), "zero")
+    trainer.step(*draw(0))
+    assert read(trainer)["optimizer.residual.w"].tolist() == [-(2**-12)] * 2
+    if source == "tensors":
+        trainer.program.update_weights(model.state_dict())
+    elif source == "file":
+        safetensors.torch.save_file(model.state_dict(), tmp_path / "model.safetensors")
+        trainer.load_weights(tmp_path)
+    else:
+        trainer.save_checkpoint(tmp_path)
+        trainer.load_checkpoint(tmp_path)
+        assert read(trainer)["optimizer.residual.w"].all()
+        trainer.load_weights(tmp_path)
+    assert read(trainer)["optimizer.residual.w"].tolist() == [0, 0]
 
 
 class Lookahead(AdamW):

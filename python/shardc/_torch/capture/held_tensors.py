@@ -98,8 +98,13 @@ class HeldTensors:
         )
 
     @contextmanager
-    def replaced_by(self, fakes: Mapping[Weight, Tensor]) -> Iterator["Substitution"]:
-        """A buffer that is given another shape or dtype meanwhile keeps that, as Python state."""
+    def replaced_by(
+        self, fakes: Mapping[Weight, Tensor], compute_dtype: torch.dtype | None
+    ) -> Iterator["Substitution"]:
+        """A buffer that is given another shape or dtype meanwhile keeps that, as Python state.
+
+        A value of `compute_dtype` is cast to its buffer's dtype, since the model did not choose it.
+        """
         slots = [slot for slot in self._slots if _get(*slot[:2]) is slot[2].tensor]
         substitution = Substitution(self, fakes)
         for table, name, weight in slots:
@@ -110,17 +115,18 @@ class HeldTensors:
         finally:
             found = [(weight, _get(table, name)) for table, name, weight in slots]
             for (table, name, weight), (_, new) in zip(slots, found, strict=True):
-                if weight.role == "parameter" or _have_same_type(new, fakes[weight]):
+                if weight.role == "parameter" or _can_hold(fakes[weight], new, compute_dtype):
                     table[name] = weight.tensor
         for weight, new in found:
             if new is fakes[weight] or new is weight.tensor:
                 continue
             if weight.role == "parameter":
                 raise refuse_change(weight.name)
-            if _have_same_type(new, fakes[weight]):
+            if _can_hold(fakes[weight], new, compute_dtype):
                 if weight in substitution.reached or sum(x is weight for x, _ in found) > 1:
                     raise Error(f"the model assigns to {weight}, which has other names too")
-                substitution.assigned[weight] = substitution.replace(new)
+                value, dtype = substitution.replace(new), fakes[weight].dtype
+                substitution.assigned[weight] = value if value.dtype == dtype else value.to(dtype)
 
     def _overlapping(self, tensor: Tensor) -> list[Weight]:
         return [
@@ -252,8 +258,9 @@ def _has_grad(tensor: Tensor) -> bool:
         return tensor.is_leaf and tensor.grad is not None
 
 
-def _have_same_type(new: object, old: Tensor) -> bool:
-    if not isinstance(new, Tensor) or new.dtype != old.dtype:
+def _can_hold(old: Tensor, new: object, compute_dtype: torch.dtype | None) -> bool:
+    dtypes = (old.dtype, compute_dtype) if old.is_floating_point() else (old.dtype,)
+    if not isinstance(new, Tensor) or new.dtype not in dtypes:
         return False
     return all(type(size) is int for size in new.shape) and new.shape == old.shape
 

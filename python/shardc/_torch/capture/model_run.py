@@ -134,7 +134,9 @@ class ModelRun:
             if invocation.compute_dtype is torch.bfloat16:
                 modes.enter_context(MixedProducts(invocation.compute_dtype))
             modes.enter_context(tracing_loops(has_grad=bool(invocation.grad_sources)))
-            substitution = modes.enter_context(self.held.replaced_by(fakes))
+            substitution = modes.enter_context(
+                self.held.replaced_by(fakes, invocation.compute_dtype)
+            )
             if invocation.grad_sources:
                 modes.enter_context(tracing_custom_gradients())
             with conditions.in_model():
