@@ -1,6 +1,7 @@
 """JSON that keeps the types of a state dict's values. Unlike pickle, reading it runs no code."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,8 @@ def encode(value: Any, what: str) -> Any:
         items = [encode(item, f"{what}[{index}]") for index, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, Mapping):
-        return {"dict": [[encode(k, what), encode(x, f"{what}[{k!r}]")] for k, x in value.items()]}
+        items = [[encode(k, what), encode(x, f"{what}[{k!r}]")] for k, x in value.items()]
+        return {"counter" if isinstance(value, Counter) else "dict": items}
     if type(value) is torch.Tensor and not (value.is_meta or value.is_complex()):
         dtype = str(value.dtype).removeprefix("torch.")
         return {"tensor": [dtype, list(value.shape), encode(value.flatten().tolist(), what)]}
@@ -46,6 +48,8 @@ def decode(encoded: Any) -> Any:
             return tuple(map(decode, items))
         case {"dict": items}:
             return {decode(key): decode(value) for key, value in items}
+        case {"counter": items}:  # The milestones of a MultiStepLR.
+            return Counter(decode({"dict": items}))
         case {"tensor": [dtype, shape, items]}:
             return torch.tensor(decode(items), dtype=getattr(torch, dtype), device="cpu").view(
                 shape

@@ -108,6 +108,7 @@ def test_extra_comes_back_with_its_types(saved, tmp_path):
     loaded = trainer.load_checkpoint(tmp_path)
     assert_identical(loaded.pop("rng"), extra.pop("rng"))
     assert loaded == extra
+    assert sorted(loaded["é"][0].elements()) == [3, 3]
 
 
 def freeze_gain(model):

@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -26,6 +27,8 @@ from shardc._torch.plans.weights import Weight
 _ADAPTER, _ADAPTER_CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _SHARD = re.compile(r"model-\d{5}-of-\d{5}(\.alt)?\.safetensors")
 _STAGING = ".shardc-staging"
+# As long as the runtime waits for a checkpoint's folder.
+_LOCK_SECONDS = 600
 
 
 def order_weights(contents: FolderContents, max_shard_bytes: int) -> list[dict[str, Weight]]:
@@ -85,13 +88,27 @@ def _locked(folder: Path) -> Iterator[int]:
     """Saves to one folder take turns, where the file system can see to that."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while _is_locked_by_another(descriptor):
+            if time.monotonic() > deadline:
+                raise Error(
+                    f"another save or load of '{folder}' did not finish within {_LOCK_SECONDS} s"
+                )
+            time.sleep(0.05)
         yield descriptor
     finally:
         with contextlib.suppress(OSError):  # A forked child may have the descriptor too.
             fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
+
+
+def _is_locked_by_another(descriptor: int) -> bool:
+    """Takes the lock if it is free."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 @contextlib.contextmanager
