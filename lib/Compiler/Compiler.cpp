@@ -4,11 +4,14 @@
 
 #include "Diagnostics.h"
 #include "shardc/Compiler/CompilePipeline.h"
+#include "shardc/Dialect/Exec/Analysis/Arena.h"
 #include "shardc/Dialect/Exec/IR/ExecOps.h"
+#include "shardc/Dialect/SPMD/IR/Options.h"
 #include "shardc/Support/Printing.h"
 #include "shardc/Target/Shard/ProgramFile.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Interfaces/LoopLikeInterface.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Pass/PassInstrumentation.h"
 #include "mlir/Pass/PassManager.h"
@@ -65,7 +68,67 @@ struct Snapshot : PassInstrumentation {
   Pass *after;
   Source &source;
 };
+
+/// Takes the memory limit out of the options that one pass leaves.
+struct LimitRemover : PassInstrumentation {
+  explicit LimitRemover(Pass *after) : after(after) {}
+
+  void runAfterPass(Pass *pass, Operation *module) override {
+    if (pass != after)
+      return;
+    NamedAttrList options(
+        module->getAttrOfType<DictionaryAttr>(spmd::kOptionsAttrName));
+    options.erase("memory_limit");
+    module->setAttr(spmd::kOptionsAttrName,
+                    options.getDictionary(module->getContext()));
+  }
+
+  Pass *after;
+};
 } // namespace
+
+static bool hasLoops(ModuleOp module) {
+  WalkResult found = module.walk([](Operation *op) {
+    bool isLoop = isa<LoopLikeOpInterface>(op) ||
+                  op->getName().getStringRef() == "stablehlo.while";
+    return isLoop ? WalkResult::interrupt() : WalkResult::advance();
+  });
+  return found.wasInterrupted() || spmd::getOptions(module).microbatches > 1;
+}
+
+/// Under a memory limit, a loop gathers and scatters on each trip. That is
+/// settled long before memory is counted, so only a trial on a copy can tell
+/// whether the program would have fitted anyway.
+static bool hasIdleLimit(ModuleOp module, const CompileOptions &options,
+                         const AttachTargetPassOptions &target) {
+  MLIRContext *context = module.getContext();
+  // The compilation that follows reports all that is wrong.
+  ScopedDiagnosticHandler silence(context, [](Diagnostic &) {});
+  OwningOpRef<ModuleOp> copy = module.clone();
+  auto configuring = PassManager::on<ModuleOp>(context);
+  configuring.addPass(spmd::createConfigurePass(options.module));
+  if (failed(configuring.run(*copy)))
+    return false;
+  std::optional<int64_t> limit = spmd::getOptions(*copy).memoryLimit;
+  if (!limit || !hasLoops(*copy))
+    return false;
+
+  options.onStage("trial without the memory limit");
+  copy = module.clone();
+  std::unique_ptr<Pass> configure = spmd::createConfigurePass(options.module);
+  auto pm = PassManager::on<ModuleOp>(context);
+  pm.addInstrumentation(std::make_unique<LimitRemover>(configure.get()));
+  llvm::cantFail(
+      buildCompilePipeline(pm, std::move(configure), target, options.trace));
+  if (failed(pm.run(*copy)))
+    return false;
+  return llvm::all_of(copy->getOps<func::FuncOp>(), [&](func::FuncOp function) {
+    auto arena =
+        function->getAttrOfType<IntegerAttr>(exec::kArenaBytesAttrName);
+    return !arena || exec::countBytesOutsideArena(function) + arena.getInt() <=
+                         uint64_t(*limit);
+  });
+}
 
 static llvm::Expected<std::string> emit(ModuleOp module, const Target &target,
                                         Target::Output output,
@@ -140,6 +203,9 @@ std::optional<std::string> Compilation::run(TimingScope &timing) {
   Source source;
   std::unique_ptr<Pass> configure = spmd::createConfigurePass(options.module);
   auto pm = PassManager::on<ModuleOp>(&context);
+  // After a pass, these run in reverse, so the snapshot still has the limit.
+  if (hasIdleLimit(*module, options, chosen))
+    pm.addInstrumentation(std::make_unique<LimitRemover>(configure.get()));
   pm.addInstrumentation(std::make_unique<Snapshot>(configure.get(), source));
   pm.addInstrumentation(std::make_unique<StageReporter>(options));
   llvm::cantFail(
