@@ -4,13 +4,13 @@
     python examples/finetune.py --mesh tp=3 --steps 40     # resumes, on another mesh
     torchrun --nproc-per-node 2 examples/finetune.py --mesh dp=2 --lora 8 --output lora
 
-No rank holds the whole model: it is built on the meta device, and each rank reads its own part.
+The model is built on the meta device, and each rank reads and stores its own part. A step keeps the
+weights that it gathers for its backward pass, unless --memory-limit leaves no room for them.
 """
 
 import argparse
 import json
 import sys
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +72,8 @@ def parse_options() -> argparse.Namespace:
     add("--length", type=count, default=128, help="the tokens in a row of the batch")
     add("--lr", type=float, help="default: 5e-5, or 5e-4 with LoRA; a resumed run keeps its own")
     add("--bf16", action="store_true", help="computes in bfloat16")
+    add("--microbatches", type=count, default=1, help="slices of a batch, run one after another")
+    add("--memory-limit", type=float, metavar="BYTES", help="the most that a rank holds, as in 2e9")
     add("--target", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
     if options.length < 2:
@@ -175,8 +177,6 @@ def main() -> None:
     rate = options.lr or (5e-4 if options.lora else 5e-5)
     optimizer = torch.optim.AdamW([x for x in model.parameters() if x.requires_grad], lr=rate)
     scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, start_factor=0.2, total_iters=4)
-    # Fully sharded weights are gathered by design.
-    warnings.simplefilter("ignore", shardc.GatherWarning)
     trainer = shardc.compile_training(
         model,
         (draw_batch(rows, 0, options.batch_size),),
@@ -186,6 +186,8 @@ def main() -> None:
         compute_dtype=torch.bfloat16 if options.bf16 else None,
         in_placements=[[Shard(0), Replicate()]],
         param_placements=make_plan(model),
+        microbatches=options.microbatches,
+        memory_limit=options.memory_limit,
         target=options.target,
     )
 

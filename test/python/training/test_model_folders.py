@@ -1,6 +1,7 @@
 """From a Hugging Face folder to a trainer on the meta device, and back to a folder."""
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -18,6 +19,7 @@ from torch import nn
 
 import shardc
 from shardc import Mesh, Shard
+from shardc._torch.checkpoints import folder_writer
 
 pytestmark = pytest.mark.cpu_only
 
@@ -172,6 +174,16 @@ def test_peft_reads_the_adapter(base, trainer, tmp_path):
         trainer.save_pretrained(tmp_path)
 
 
+def test_a_save_does_not_wait_for_ever(tmp_path, monkeypatch):
+    monkeypatch.setattr(folder_writer, "_LOCK_SECONDS", 0)
+    descriptor = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_SH)
+    with pytest.raises(shardc.Error, match="another save or load"), folder_writer._locked(tmp_path):
+        pass
+    os.close(descriptor)
+
+
+@pytest.mark.filterwarnings("error::shardc.GatherWarning")
 def test_the_example_trains_and_resumes_on_another_mesh(base, tmp_path, monkeypatch, capsys):
     def run(*arguments):
         line = ["--model", base, "--output", tmp_path / "out", "--length", 8, "--lr", 1e-2]
@@ -179,7 +191,9 @@ def test_the_example_trains_and_resumes_on_another_mesh(base, tmp_path, monkeypa
         runpy.run_path(str(EXAMPLE), run_name="__main__")
         return re.findall(r"\| (\d+)/\d+", capsys.readouterr().err)
 
-    assert run("--mesh", "dp=2", "--steps", 3)[-1] == "3"
+    assert (
+        run("--mesh", "dp=2", "--steps", 3, "--microbatches", 2, "--memory-limit", 1e6)[-1] == "3"
+    )
     assert run("--mesh", "tp=2", "--steps", 6)[0] == "3"
 
     example, reference = runpy.run_path(str(EXAMPLE)), read(base)

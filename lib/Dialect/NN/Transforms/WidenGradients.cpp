@@ -11,6 +11,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "shardc/Dialect/NN/IR/Loops.h"
 #include "shardc/Dialect/NN/IR/NNOps.h"
 #include "shardc/Dialect/NN/IR/Optimizer.h"
 #include "shardc/Dialect/NN/IR/Signature.h"
@@ -37,6 +38,25 @@ static bool movesOrAdds(Operation *op) {
   return isa<arith::AddFOp, BroadcastOp, ConcatOp, ReshapeOp, TransposeOp>(op);
 }
 
+/// Whether each trip only adds to `carry`, and nothing else reads it.
+static bool isSum(const Carry &carry) {
+  Value sum = carry.getArgument();
+  while (sum.hasOneUse()) {
+    OpOperand &use = *sum.use_begin();
+    Operation *op = use.getOwner();
+    if (&use == &carry.getYielded())
+      return true;
+    if (isa<ForOp>(op) && isSum(*findCarry(use)))
+      sum = findCarry(use)->getResult();
+    else if (isa<arith::AddFOp>(op) || (isa<ScatterOp>(op) && movesOrAdds(op) &&
+                                        use.getOperandNumber() == 0))
+      sum = op->getResult(0);
+    else
+      break;
+  }
+  return false;
+}
+
 /// Puts an f32 form of its value in `use`, and adds to `pending` the operands
 /// that need the same. Only a sum is followed further: the terms of a reduction
 /// or a product are activations, which are better stored as they are.
@@ -50,6 +70,14 @@ static void widenUse(OpOperand &use, SmallVectorImpl<OpOperand *> &pending) {
   if (isa_and_present<ExpertsGradOp, RoutedMatmulOp>(op) && half.hasOneUse())
     return half.setType(
         getTensorType(getShape(half), Float32Type::get(op->getContext())));
+  if (isa_and_present<ForOp>(op) && half.hasOneUse() &&
+      isSum(*findCarry(half))) {
+    Carry carry = *findCarry(half);
+    half.setType(
+        getTensorType(getShape(half), Float32Type::get(op->getContext())));
+    carry.getArgument().setType(half.getType());
+    return pending.append({&carry.getInitial(), &carry.getYielded()});
+  }
   if (!op || !half.hasOneUse() || !(movesOrAdds(op) || isa<ContractOp>(op)))
     return use.set(
         TensorBuilder(half.getLoc(), use.getOwner()).widen(use.get()));

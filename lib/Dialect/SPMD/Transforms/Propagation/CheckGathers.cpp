@@ -84,13 +84,15 @@ static BlockArgument findArgument(Value value) {
 }
 
 /// In training, to split a parameter by axes that split the batch is to ask for
-/// FSDP, and so for its gather.
+/// FSDP, and so for its gather. That goes for a frozen parameter too.
 static bool isFullySharded(Value value, const Axes &gathered) {
   BlockArgument argument = findArgument(value);
   if (!argument)
     return false;
   auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  if (!nn::isOptimized(function, argument.getArgNumber()))
+  if (!nn::getOptimizer(function) ||
+      nn::getRole(function, argument.getArgNumber()) !=
+          nn::ArgumentRole::Parameter)
     return false;
   return llvm::all_of(gathered, [&](const Axis &axis) {
     return llvm::any_of(llvm::seq(function.getNumArguments()), [&](unsigned i) {
