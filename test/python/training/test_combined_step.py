@@ -1,9 +1,11 @@
 """Microbatches, chunks, mixed precision and memory limits, where they meet in one step."""
 
+import copy
 import warnings
 
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch._higher_order_ops.scan import scan
 from torch.optim import SGD
@@ -20,6 +22,39 @@ FSDP = {"in_placements": [Shard(0)], "param_placements": {"*": Shard(0)}}
 def compile_step(model, x, ranks=2, **options):
     optimizer = SGD([each for each in model.parameters() if each.requires_grad], lr=1)
     return shardc.compile_training(model, (x,), Mesh(dp=ranks), optimizer=optimizer, **options)
+
+
+@pytest.mark.filterwarnings("error::shardc.GatherWarning")
+def test_all_ways_to_save_memory_give_the_plain_step():
+    config = transformers.LlamaConfig(
+        vocab_size=8192,
+        hidden_size=16,
+        intermediate_size=2048,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        attention_dropout=0.3,
+        tie_word_embeddings=True,
+    )
+    model = Model(
+        lambda self, x: self.llama(x, labels=x, use_cache=False).loss,
+        llama=transformers.LlamaForCausalLM(config),
+    ).train()
+    # A slice has 544 tokens on a rank, which is more than a chunk.
+    tokens, before = torch.randint(64, (102, 32)), copy.deepcopy(model.state_dict())
+    plain = compile_step(model, tokens, 1, compute_dtype=torch.bfloat16)
+
+    model.llama.gradient_checkpointing_enable()
+    options = {**FSDP, "compute_dtype": torch.bfloat16, "microbatches": 3}
+    limit = compile_step(model, tokens, **options).program.peak_bytes - 1
+    frugal = compile_step(model, tokens, memory_limit=limit, **options)
+    assert frugal.program.peak_bytes <= limit
+    assert frugal.program.flops * 2 > plain.program.flops
+
+    plain.program.seed = frugal.program.seed = 3
+    torch.testing.assert_close(frugal.step(tokens), plain.step(tokens), rtol=1e-4, atol=0)
+    actual, expected = frugal.state_dict(), plain.state_dict()
+    for name, old in before.items():
+        assert (actual[name] - expected[name]).norm() < 0.01 * (old - expected[name]).norm(), name
 
 
 def test_a_limit_that_is_met_anyway_changes_nothing():

@@ -74,9 +74,10 @@ static bool readsOneSlice(Operation *op) {
 /// The function's argument that `value` is, or is a view, a slice or a
 /// conversion of.
 static BlockArgument findArgument(Value value) {
-  while (isa_and_present<nn::TransposeOp, nn::ReshapeOp, nn::BroadcastOp,
-                         CastOpInterface>(value.getDefiningOp()) ||
-         readsOneSlice(value.getDefiningOp()))
+  while (
+      isa_and_present<nn::TransposeOp, nn::ReshapeOp, nn::BroadcastOp,
+                      nn::BarrierOp, CastOpInterface>(value.getDefiningOp()) ||
+      readsOneSlice(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);
   return isa<nn::ForOp>(value.getParentRegion()->getParentOp())
              ? nullptr
