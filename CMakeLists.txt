@@ -28,6 +28,10 @@ add_compile_options(-Wall -Wextra -Wno-unused-parameter)
 include_directories(include)
 include_directories(SYSTEM ${PROJECT_BINARY_DIR}/include)
 
+# A unity build joins all of a target's files, so that which names may clash
+# does not depend on their order.
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 include(ShardcPrecompile)
 include(ShardcSanitizers)
 include(ShardcCuda)

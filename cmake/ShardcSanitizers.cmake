@@ -4,12 +4,6 @@ set(SHARDC_SANITIZE "" CACHE STRING "The argument of -fsanitize, such as address
 if(SHARDC_SANITIZE)
   add_compile_options(-fsanitize=${SHARDC_SANITIZE} -fno-sanitize-recover=all -gline-tables-only)
   add_link_options(-fsanitize=${SHARDC_SANITIZE})
+  # Most of such a build is the same templates instrumented in file after file.
+  set(CMAKE_UNITY_BUILD ON)
 endif()
-
-# Most of a sanitized build is the same templates instrumented in file after
-# file, so a folder that calls this compiles each target's files together.
-macro(shardc_unity_build_if_sanitized)
-  if(SHARDC_SANITIZE)
-    set(CMAKE_UNITY_BUILD ON)
-  endif()
-endmacro()

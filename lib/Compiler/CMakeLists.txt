@@ -1,6 +1,6 @@
 # Enough to partition a module, without code generation.
 shardc_library(ShardcRegistration Pipelines.cpp Registration.cpp
-  LINK ShardcConversion ShardcSPMDTransforms)
+  LINK ShardcLinalgToNN ShardcStablehloToNN ShardcSPMDTransforms)
 
 shardc_library(ShardcCompiler CompilePipeline.cpp Compiler.cpp Diagnostics.cpp
   LINK ShardcRegistration ShardcTarget)

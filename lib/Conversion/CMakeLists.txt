@@ -1,12 +1,14 @@
 shardc_tablegen(Conversion/Passes.td
   Passes.h.inc "-gen-pass-decls -name Conversion")
 
-shardc_library(ShardcConversion
+shardc_library(ShardcConversionCommon
   Common/Gradients.cpp
   Common/Signless.cpp
   Common/SizeArithmetic.cpp
   Common/Views.cpp
+  LINK ShardcNNDialect)
 
+shardc_library(ShardcLinalgToNN
   LinalgToNN/Arithmetic.cpp
   LinalgToNN/Bodies.cpp
   LinalgToNN/Constants.cpp
@@ -22,7 +24,9 @@ shardc_library(ShardcConversion
   LinalgToNN/StructuredOps.cpp
   LinalgToNN/TMTensorOps.cpp
   LinalgToNN/TensorOps.cpp
+  LINK ShardcConversionCommon ShardcSPMDDialect ShardcTMTensorDialect)
 
+shardc_library(ShardcStablehloToNN
   StablehloToNN/Bits.cpp
   StablehloToNN/ControlFlow.cpp
   StablehloToNN/Converters.cpp
@@ -63,6 +67,4 @@ shardc_library(ShardcConversion
   StablehloToNN/Shardings/MeshResolver.cpp
   StablehloToNN/Shardings/ResolveShardings.cpp
   StablehloToNN/Shardings/Shardings.cpp
-
-  LINK ShardcNNDialect ShardcSPMDDialect ShardcStablehloDialect
-  ShardcTMTensorDialect)
+  LINK ShardcConversionCommon ShardcSPMDDialect ShardcStablehloDialect)

@@ -3,7 +3,6 @@ find_package(nlohmann_json 3 REQUIRED)
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-shardc_unity_build_if_sanitized()
 
 # A folder includes only those that come before it.
 add_subdirectory(Base)

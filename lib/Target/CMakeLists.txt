@@ -16,6 +16,8 @@ shardc_library(ShardcTarget
   Shard/Signature.cpp
   Target.cpp
   LINK ShardcCodegen ShardcFormat lldELF)
+# Its `using namespace llvm` would clash with the names of MLIR.
+set_property(SOURCE CPU/Link.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 if(SHARDC_CUDA)
   set_property(SOURCE CUDA/CUDATarget.cpp
     PROPERTY COMPILE_DEFINITIONS SHARDC_LIBDEVICE="${CUDA_LIBDEVICE}")

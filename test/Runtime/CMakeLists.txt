@@ -7,7 +7,6 @@ set_target_properties(TestKernels ResidentTestKernels
   PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 # Tests spend their time compiling, not running.
-shardc_unity_build_if_sanitized()
 add_compile_options(-O0)
 # Zero is the default of every field in the C API.
 add_compile_options(-Wno-missing-field-initializers)

@@ -6,4 +6,6 @@ target_include_directories(ShardcToolInputs PUBLIC ..)
 if(SHARDC_BUILD_COMPILER)
   shardc_library(ShardcToolFiles Bytecode.cpp ParserGuard.cpp ToolFiles.cpp
     LINK ShardcFormat ShardcStablehloDialect ShardcToolInputs)
+  # `using namespace llvm` would clash with the names of MLIR.
+  set_target_properties(ShardcToolFiles PROPERTIES UNITY_BUILD OFF)
 endif()

@@ -18,7 +18,7 @@ using namespace shardc;
 using namespace shardc::codegen;
 
 /// The waves of blocks to aim at, and the least trips that are worth a chunk.
-static constexpr int64_t kSpreadWaves = 4, kSpreadTrips = 16;
+static constexpr int64_t kChunkWaves = 4, kChunkTrips = 16;
 
 namespace {
 /// How threads cover a tensor. They count columns and terms in groups, which
@@ -110,9 +110,9 @@ ColumnLayout::ColumnLayout(GridBuilder &builder, ArrayRef<Size> shape,
 
   int64_t columnBlocks = builder.getBound(countColumnBlocks(kUsualThreads));
   maxChunks /= std::max<int64_t>(columnBlocks, 1);
-  if (maxChunks < 2 || maxTerms < 4 * kSpreadTrips * groupSize)
+  if (maxChunks < 2 || maxTerms < 4 * kChunkTrips * groupSize)
     return;
-  chunks = Size::min(ceilDiv(terms, kSpreadTrips * groupSize), maxChunks);
+  chunks = Size::min(ceilDiv(terms, kChunkTrips * groupSize), maxChunks);
   chunks = Size::max(chunks, 1);
   termsInChunk = ceilDiv(terms, chunks * groupSize) * groupSize;
 }
@@ -262,7 +262,7 @@ struct ColumnKernel {
                ArrayRef<int64_t> dims)
       : builder(builder), combiner(combiner), input(input),
         layout(builder, nn::getShape(input), dims,
-               kSpreadWaves * builder.getBlocksPerWave()) {
+               kChunkWaves * builder.getBlocksPerWave()) {
     int64_t wanted = builder.getBound(layout.columns) * layout.groupSize;
     builder.setNumThreads(
         layout.chunks == 1 ? roundToPowerOfTwo(wanted, kWarpSize, kUsualThreads)

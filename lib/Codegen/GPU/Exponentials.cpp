@@ -14,9 +14,6 @@
 using namespace shardc;
 using namespace shardc::codegen;
 
-static constexpr double kMinusInfinity =
-    -std::numeric_limits<double>::infinity();
-
 static Value buildNumber(GridBuilder &builder, Type type, double number) {
   return buildScalar(builder, builder.getFloatAttr(type, number));
 }

@@ -11,7 +11,12 @@
 
 #include "GridBuilder.h"
 
+#include <limits>
+
 namespace shardc::codegen {
+
+inline constexpr double kMinusInfinity =
+    -std::numeric_limits<double>::infinity();
 
 /// What to subtract before `exp`: `max`, or 0 if that is -inf.
 Value buildShift(GridBuilder &builder, Value max);

@@ -69,20 +69,20 @@ static Value buildDot(SourceOp &op, HloBuilder &b, const DotOperand &first,
 }
 
 /// The last two are those that only `chlo.ragged_dot` has.
-static constexpr StringRef kFields[] = {
+static constexpr StringRef kDotFields[] = {
     "lhs_batching_dimensions", "lhs_contracting_dimensions",
     "rhs_batching_dimensions", "rhs_contracting_dimensions",
     "lhs_ragged_dimensions",   "rhs_group_dimensions"};
 
 static DotOperand getDotOperand(SourceOp &op, const Fields &fields,
                                 size_t index) {
-  return {op[index], fields.getInts(kFields[2 * index]),
-          fields.getInts(kFields[2 * index + 1])};
+  return {op[index], fields.getInts(kDotFields[2 * index]),
+          fields.getInts(kDotFields[2 * index + 1])};
 }
 
 static Value convertDotGeneral(SourceOp &op, HloBuilder &b) {
   Fields fields =
-      op.getFields("dot_dimension_numbers", ArrayRef(kFields).drop_back(2));
+      op.getFields("dot_dimension_numbers", ArrayRef(kDotFields).drop_back(2));
   return buildDot(op, b, getDotOperand(op, fields, 0),
                   getDotOperand(op, fields, 1));
 }
@@ -165,16 +165,16 @@ static Value buildRoutedDot(SourceOp &op, HloBuilder &b, DotOperand lhs,
 }
 
 static Value convertRaggedDot(SourceOp &op, HloBuilder &b) {
-  Fields fields = op.getFields("ragged_dot_dimension_numbers", kFields);
+  Fields fields = op.getFields("ragged_dot_dimension_numbers", kDotFields);
   DotOperand lhs = getDotOperand(op, fields, 0),
              rhs = getDotOperand(op, fields, 1);
-  Ints raggedDims = fields.getInts(kFields[4]);
-  Ints groupDims = fields.getInts(kFields[5]);
+  Ints raggedDims = fields.getInts(kDotFields[4]);
+  Ints groupDims = fields.getInts(kDotFields[5]);
   int64_t rank = getRank(lhs.value);
   Ints order = lhs.batch;
   llvm::append_range(order, lhs.contracted);
   requireDims(order, rank, "ragged_dot_dimension_numbers");
-  requireDims(raggedDims, rank, kFields[4]);
+  requireDims(raggedDims, rank, kDotFields[4]);
   require(raggedDims.size() == 1 && rank < kMaxRank,
           "it must have one ragged dimension");
   int64_t ragged = raggedDims.front();

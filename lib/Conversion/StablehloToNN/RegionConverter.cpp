@@ -40,7 +40,7 @@ SmallVector<Value> stablehlo::getCaptures(Region &region) {
 // Checks
 //===----------------------------------------------------------------------===//
 
-static std::string format(Type type) {
+static std::string formatType(Type type) {
   std::string text;
   llvm::raw_string_ostream(text) << type;
   return text;
@@ -49,12 +49,13 @@ static std::string format(Type type) {
 static void requireSupported(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!tensor)
-    refuse("it has the type " + format(type) + ", which is no ranked tensor");
+    refuse("it has the type " + formatType(type) +
+           ", which is no ranked tensor");
   require(tensor.getRank() <= kMaxRank,
           "a tensor has more than " + Twine(kMaxRank) + " dimensions");
   Type element = tensor.getElementType();
   if (!convertType(RankedTensorType::get({}, element)))
-    refuse("it has elements of the type " + format(element));
+    refuse("it has elements of the type " + formatType(element));
 }
 
 /// Refuses unless `value` can stand for one of the type `declared`. With
@@ -72,8 +73,9 @@ static void requireFits(Value value, Type declared, const Twine &role,
             : llvm::equal(actual.getShape(), expected.getShape(), fitsDim);
   if (!fits ||
       actual.getElementType() != getSignless(expected.getElementType()))
-    refuse(role + " has the type " + format(declared) + ", but must be " +
-           format(shape ? getTensorType({}, actual.getElementType()) : actual));
+    refuse(role + " has the type " + formatType(declared) + ", but must be " +
+           formatType(shape ? getTensorType({}, actual.getElementType())
+                            : actual));
 }
 
 static void requireCount(size_t count, int expected, StringRef what) {

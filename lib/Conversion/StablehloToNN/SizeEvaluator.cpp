@@ -11,7 +11,7 @@ using namespace shardc::nn;
 using namespace mlir::arith;
 
 // Far above what a shape takes, these bound the work on other integers.
-static constexpr int64_t kMaxLength = 64;
+static constexpr int64_t kMaxShapeLength = 64;
 static constexpr unsigned kMaxDepth = 256;
 static constexpr size_t kMaxTextLength = 1024;
 /// Sizes saturate, so values near the ends of `int64_t` may be wrong.
@@ -38,7 +38,7 @@ public:
     Operation *op = value.getDefiningOp();
     if (!op || depth > kMaxDepth || !type || !type.hasStaticShape() ||
         (type.getRank() > 1 && !keepsRowMajorOrder(op)) ||
-        type.getNumElements() > kMaxLength ||
+        type.getNumElements() > kMaxShapeLength ||
         !type.getElementType().isSignlessInteger())
       return std::nullopt;
 

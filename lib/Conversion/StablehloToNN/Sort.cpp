@@ -21,7 +21,7 @@ using namespace shardc::nn;
 using namespace shardc::stablehlo;
 
 /// How deep the search goes into a comparator's expressions.
-static constexpr unsigned kMaxDepth = 64;
+static constexpr unsigned kMaxComparatorDepth = 64;
 
 /// The op that defines `value`, if it has this name and this many operands.
 static StringRef getDirection(Operation *compare) {
@@ -80,7 +80,7 @@ bool KeyFinder::isMirror(Value left, Value right, unsigned depth) {
 
   Operation *leftOp = left.getDefiningOp(), *rightOp = right.getDefiningOp();
   bool matches =
-      depth < kMaxDepth && leftOp->getName() == rightOp->getName() &&
+      depth < kMaxComparatorDepth && leftOp->getName() == rightOp->getName() &&
       leftOp->getNumResults() == 1 && leftOp->getNumRegions() == 0 &&
       left.getType() == right.getType() &&
       leftOp->getAttrDictionary() == rightOp->getAttrDictionary() &&
@@ -144,7 +144,7 @@ SmallVector<Key> KeyFinder::findKeys() {
   for (Value rest = comparator.back().getOperand(0); rest;) {
     std::optional<Key> key = takeKey(rest);
     if (!key || key->value.getParentBlock() != &comparator ||
-        keys.size() == kMaxDepth)
+        keys.size() == kMaxComparatorDepth)
       return {};
     keys.push_back(*key);
   }

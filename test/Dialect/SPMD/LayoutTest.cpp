@@ -24,7 +24,7 @@ const Axis kYMajor{"y", 2, 2}, kYMinor{"y", 2, 1};
 const Mesh kMesh{{kX, kY}};
 constexpr int64_t kRanks = 8;
 
-int64_t evaluate(const Size &size, int64_t rank) {
+int64_t evaluateOnRank(const Size &size, int64_t rank) {
   return *size.substitute([&](StringRef name) {
                 return name == "rank.x" ? rank / 4 : rank % 4;
               })
@@ -35,9 +35,9 @@ Indices list(const IndexSet &set, int64_t rank) {
   Indices indices{0};
   for (const FactorRange &factor : set.factors) {
     Indices longer;
-    int64_t start = evaluate(factor.start, rank);
-    int64_t size = evaluate(factor.size, rank);
-    int64_t extent = evaluate(factor.extent, rank);
+    int64_t start = evaluateOnRank(factor.start, rank);
+    int64_t size = evaluateOnRank(factor.size, rank);
+    int64_t extent = evaluateOnRank(factor.extent, rank);
     for (int64_t outer : indices)
       for (int64_t i = 0; i < extent; ++i)
         longer.push_back(outer * size + start + i);

@@ -23,9 +23,6 @@
 using namespace shardc;
 using namespace shardc::codegen;
 
-static constexpr double kMinusInfinity =
-    -std::numeric_limits<double>::infinity();
-
 namespace {
 /// Emits what one block does.
 class BlockEmitter {

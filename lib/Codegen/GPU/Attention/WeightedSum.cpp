@@ -2,6 +2,7 @@
 
 #include "WeightedSum.h"
 
+#include "../Exponentials.h"
 #include "shardc/Dialect/Exec/Analysis/Access.h"
 #include "shardc/Dialect/NN/IR/Subscripts.h"
 #include "shardc/Dialect/SPMD/IR/TargetSpec.h"
@@ -12,9 +13,6 @@
 using namespace shardc;
 using namespace shardc::codegen;
 using namespace shardc::exec;
-
-static constexpr double kMinusInfinity =
-    -std::numeric_limits<double>::infinity();
 
 /// If `op` multiplies a batch of matrices, their subscripts with the result's
 /// letters renamed to "ij" and the contracted one to "k". Otherwise nothing.

@@ -12,7 +12,7 @@ using namespace shardc;
 using namespace shardc::exec;
 
 /// The longest chain of ops that counts as free.
-static constexpr unsigned kMaxDepth = 6;
+static constexpr unsigned kMaxFreeChain = 6;
 
 static bool expands(Operation *op) {
   return isa<nn::BroadcastOp>(op) && !preservesPositions(op->getOpOperand(0));
@@ -25,7 +25,7 @@ static bool isGenerated(Value tensor, unsigned depth = 0) {
   if (!op || !isFusible(op) || !isCheap(op) || canFail(op))
     return false;
   return expands(op) || llvm::all_of(op->getOperands(), [&](Value operand) {
-           return depth < kMaxDepth && isGenerated(operand, depth + 1);
+           return depth < kMaxFreeChain && isGenerated(operand, depth + 1);
          });
 }
 

@@ -6,12 +6,12 @@
 
 namespace shardc::runtime {
 
-static constexpr char kPtx[] =
+static constexpr char kCopiesPtx[] =
 #include "Copies.ptx.inc"
     ;
 
 Copier::Copier(Gpu &gpu)
-    : gpu(gpu), module(gpu, kPtx), copyKernel(module.getKernel("copy")),
+    : gpu(gpu), module(gpu, kCopiesPtx), copyKernel(module.getKernel("copy")),
       fillKernel(module.getKernel("fill")) {}
 
 static CopyParameters describeCopy(const Box &box, const std::byte *source,

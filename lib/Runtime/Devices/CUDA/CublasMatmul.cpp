@@ -16,7 +16,7 @@ using shardc::format::Activation;
 
 namespace shardc::runtime {
 
-static constexpr char kPtx[] =
+static constexpr char kEpiloguePtx[] =
 #include "Epilogue.ptx.inc"
     ;
 
@@ -185,7 +185,8 @@ static int64_t chooseWorkspaceBytes(const Gpu &gpu) {
 }
 
 CublasMatmul::CublasMatmul(Gpu &gpu)
-    : gpu(gpu), module(gpu, kPtx), epilogue(module.getKernel("epilogue")),
+    : gpu(gpu), module(gpu, kEpiloguePtx),
+      epilogue(module.getKernel("epilogue")),
       workspaceBytes(chooseWorkspaceBytes(gpu)),
       workspace(gpu.allocate(workspaceBytes)), choices(kNumChoices) {
   Gpu::Scope scope(gpu);

@@ -16,7 +16,7 @@
 
 namespace shardc::runtime {
 
-static constexpr char kPtx[] =
+static constexpr char kFactorizePtx[] =
 #include "Factorize.ptx.inc"
     ;
 
@@ -228,7 +228,8 @@ void Factorizer::Job::runEigh() {
 //===----------------------------------------------------------------------===//
 
 Factorizer::Factorizer(Gpu &gpu)
-    : gpu(gpu), module(gpu, kPtx), loadMatrix(module.getKernel("loadMatrix")),
+    : gpu(gpu), module(gpu, kFactorizePtx),
+      loadMatrix(module.getKernel("loadMatrix")),
       storeMatrix(module.getKernel("storeMatrix")),
       normalizeSigns(module.getKernel("normalizeSigns")),
       checkInfo(module.getKernel("checkInfo")) {

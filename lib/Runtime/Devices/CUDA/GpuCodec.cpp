@@ -4,12 +4,12 @@
 
 namespace shardc::runtime {
 
-static constexpr char kPtx[] =
+static constexpr char kFp8Ptx[] =
 #include "Fp8.ptx.inc"
     ;
 
 GpuFp8Codec::GpuFp8Codec(Gpu &gpu)
-    : gpu(gpu), module(gpu, kPtx),
+    : gpu(gpu), module(gpu, kFp8Ptx),
       kernels{module.getKernel("encodeFp8"), module.getKernel("decodeFp8"),
               module.getKernel("sumFp8"), module.getKernel("relayFp8")} {}
 

@@ -8,11 +8,11 @@
 
 namespace shardc::runtime {
 
-static constexpr char kPtx[] =
+static constexpr char kReductionsPtx[] =
 #include "Reductions.ptx.inc"
     ;
 
-Reductions::Reductions(Gpu &gpu) : module(gpu, kPtx) {
+Reductions::Reductions(Gpu &gpu) : module(gpu, kReductionsPtx) {
   for (const format::ElementTypeInfo &type : format::kElementTypes)
     if (type.computeType == type.dtype && type.dtype != SHARDRT_BOOL)
       combiners[type.dtype] =

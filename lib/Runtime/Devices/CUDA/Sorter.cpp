@@ -9,7 +9,7 @@
 
 namespace shardc::runtime {
 
-static constexpr char kPtx[] =
+static constexpr char kSortPtx[] =
 #include "Sort.ptx.inc"
     ;
 
@@ -17,8 +17,9 @@ static constexpr char kPtx[] =
 static constexpr int64_t kMaxEntries = 1 << 30;
 
 Sorter::Sorter(Gpu &gpu)
-    : gpu(gpu), module(gpu, kPtx), narrow{module.getKernel("sortNarrowTiles"),
-                                          module.getKernel("mergeNarrowRuns")},
+    : gpu(gpu), module(gpu, kSortPtx),
+      narrow{module.getKernel("sortNarrowTiles"),
+             module.getKernel("mergeNarrowRuns")},
       wide{module.getKernel("sortWideTiles"),
            module.getKernel("mergeWideRuns")},
       countingSort(module.getKernel("sortByCounting")) {}

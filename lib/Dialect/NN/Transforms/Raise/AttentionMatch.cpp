@@ -33,7 +33,7 @@ using namespace shardc;
 using namespace shardc::nn;
 
 /// How many ops may lie between a contraction and the softmax.
-static constexpr unsigned kMaxDepth = 24;
+static constexpr unsigned kMaxOpsBetween = 24;
 
 /// Whether `op` may lie between a contraction and the softmax.
 static bool isOnThePath(Operation *op) {
@@ -50,7 +50,7 @@ template <typename Op>
 static SmallVector<Value> findPathTo(Value tensor) {
   DenseMap<Value, Value> readers = {{tensor, nullptr}};
   SmallVector<Value> level = {tensor};
-  for (unsigned depth = 0; depth < kMaxDepth && !level.empty(); ++depth) {
+  for (unsigned depth = 0; depth < kMaxOpsBetween && !level.empty(); ++depth) {
     for (Value value : std::exchange(level, {})) {
       Operation *op = value.getDefiningOp();
       if (isa_and_present<Op>(op)) {

@@ -19,8 +19,8 @@ using namespace shardc::nn;
 
 namespace {
 /// A whole tensor, and the dimensions along which its rows run.
-struct Rows {
-  bool isSameAs(const Rows &other) const {
+struct SoftmaxRows {
+  bool isSameAs(const SoftmaxRows &other) const {
     return dims == other.dims && isSameTensor(piece.get(), other.piece.get());
   }
 
@@ -29,8 +29,8 @@ struct Rows {
 };
 } // namespace
 
-static std::optional<Rows> matchReduction(const Piece &piece,
-                                          Combiner combiner) {
+static std::optional<SoftmaxRows> matchReduction(const Piece &piece,
+                                                 Combiner combiner) {
   SmallVector<int64_t> dims;
   if (auto op = piece.as<ReduceOp>(); op && op.getCombiner() == combiner)
     dims.assign(op.getDims().begin(), op.getDims().end());
@@ -40,7 +40,7 @@ static std::optional<Rows> matchReduction(const Piece &piece,
   if (dims.empty())
     return std::nullopt;
   std::optional<Piece> operand = piece.getReducedOperand(dims);
-  return operand ? std::optional(Rows{*operand, dims}) : std::nullopt;
+  return operand ? std::optional(SoftmaxRows{*operand, dims}) : std::nullopt;
 }
 
 /// The maximum cancels in the gradient, so it may be detached.
@@ -63,14 +63,14 @@ static Piece skipToMaximum(Piece piece) {
   return piece;
 }
 
-static std::optional<Rows> matchMaximum(const Piece &piece) {
+static std::optional<SoftmaxRows> matchMaximum(const Piece &piece) {
   return matchReduction(skipToMaximum(piece), Combiner::Max);
 }
 
 /// x, if `shift` is a maximum that was taken before both were transposed, as
 /// `jax.vmap` does.
-static std::optional<Rows> matchTransposedMaximum(const Piece &x,
-                                                  const Piece &shift) {
+static std::optional<SoftmaxRows> matchTransposedMaximum(const Piece &x,
+                                                         const Piece &shift) {
   Piece source = x.peel(), maxima = skipToMaximum(shift).peel();
   auto op = maxima.as<ReduceOp>();
   if (!op || op.getCombiner() != Combiner::Max || op.getDims().size() != 1 ||
@@ -81,24 +81,25 @@ static std::optional<Rows> matchTransposedMaximum(const Piece &x,
   kept.erase(kept.begin() + op.getDims().front());
   if (dim == Piece::kNowhere || ArrayRef(kept) != maxima.getDims())
     return std::nullopt;
-  return Rows{x, {dim}};
+  return SoftmaxRows{x, {dim}};
 }
 
 /// x, if `shift` is its maximum.
-static std::optional<Rows> matchMaximumOf(const Piece &x, const Piece &shift) {
-  std::optional<Rows> max = matchMaximum(shift);
+static std::optional<SoftmaxRows> matchMaximumOf(const Piece &x,
+                                                 const Piece &shift) {
+  std::optional<SoftmaxRows> max = matchMaximum(shift);
   if (!max || !x.isWhole() || !isSameTensor(max->piece.get(), x.get()))
     return matchTransposedMaximum(x, shift);
-  return Rows{x, max->dims};
+  return SoftmaxRows{x, max->dims};
 }
 
 /// x, of `x - max(x)`.
-static std::optional<Rows> matchShifted(const Piece &piece) {
+static std::optional<SoftmaxRows> matchShifted(const Piece &piece) {
   return piece.as<arith::SubFOp>() ? matchMaximumOf(piece[0], piece[1])
                                    : std::nullopt;
 }
 
-static std::optional<Rows> matchExponentials(const Piece &piece) {
+static std::optional<SoftmaxRows> matchExponentials(const Piece &piece) {
   return piece.as<math::ExpOp>() ? matchShifted(piece[0]) : std::nullopt;
 }
 
@@ -110,9 +111,9 @@ static bool isSamePiece(const Piece &lhs, const Piece &rhs) {
 
 /// The terms may be masked where `x` is masked to -inf, as they are 0 there.
 /// The mask is then added to `inputs`.
-static bool isSumOfExponentials(const Piece &piece, const Rows &x,
+static bool isSumOfExponentials(const Piece &piece, const SoftmaxRows &x,
                                 SmallVectorImpl<Value> &inputs) {
-  std::optional<Rows> sum = matchReduction(piece, Combiner::Sum);
+  std::optional<SoftmaxRows> sum = matchReduction(piece, Combiner::Sum);
   if (!sum || sum->dims != x.dims)
     return false;
   Piece terms = sum->piece;
@@ -122,7 +123,7 @@ static bool isSumOfExponentials(const Piece &piece, const Rows &x,
     inputs.push_back(terms[0].get());
     terms = terms[1];
   }
-  std::optional<Rows> other = matchExponentials(terms);
+  std::optional<SoftmaxRows> other = matchExponentials(terms);
   return other && other->isSameAs(x);
 }
 
@@ -132,7 +133,7 @@ Value nn::raiseSoftmax(TensorBuilder &builder, Operation *root) {
   if (result.peel().get() != result.get() ||
       (isLog && !result[1].as<math::LogOp>()))
     return nullptr;
-  std::optional<Rows> x =
+  std::optional<SoftmaxRows> x =
       isLog ? matchShifted(result[0]) : matchExponentials(result[0]);
   if (!x || x->dims.size() != 1)
     return nullptr;
@@ -188,7 +189,8 @@ static Value raiseShiftedLog(TensorBuilder &builder, Operation *root,
     return nullptr;
   Piece shift = skipDetaching(terms[0][1]);
   std::optional<Piece> guarded = matchFiniteOrZero(shift);
-  std::optional<Rows> x = matchMaximumOf(terms[0][0], guarded.value_or(shift));
+  std::optional<SoftmaxRows> x =
+      matchMaximumOf(terms[0][0], guarded.value_or(shift));
   SmallVector<int64_t> order(shift.peel().getDims());
   llvm::erase(order, Piece::kNowhere);
   if (!x || ArrayRef(x->dims) != sum.getDims() || !llvm::is_sorted(order) ||
