@@ -13,3 +13,9 @@ endif()
 
 add_executable(run-on-slow-link RunOnSlowLink.cpp SlowLink.cpp)
 target_link_libraries(run-on-slow-link PRIVATE ShardrtSession)
+
+if(SHARDC_BUILD_COMPILER)
+  find_package(nlohmann_json 3 REQUIRED)
+  add_executable(solve-contest SolveContest.cpp)
+  target_link_libraries(solve-contest PRIVATE ShardcSolver nlohmann_json::nlohmann_json)
+endif()

@@ -6,6 +6,7 @@ if(NOT SHARDC_BUILD_COMPILER)
   return()
 endif()
 
+add_subdirectory(Solver)
 add_subdirectory(Support)
 add_subdirectory(Dialect/NN)
 add_subdirectory(Dialect/SPMD)

@@ -16,8 +16,9 @@ if(SHARDC_BUILD_COMPILER)
   endif()
   configure_file(lit.site.cfg.py.in lit.site.cfg.py @ONLY)
   shardc_executable(CompilerTests
-    Compiler/CompilerTest.cpp Dialect/SPMD/LayoutTest.cpp Support/SizeTest.cpp
-    LINK ShardcCompiler GTest::gtest_main)
+    Compiler/CompilerTest.cpp Dialect/SPMD/LayoutTest.cpp Solver/SolverTest.cpp
+    Support/SizeTest.cpp
+    LINK ShardcCompiler ShardcSolver GTest::gtest_main)
   set_target_properties(CompilerTests PROPERTIES
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   gtest_discover_tests(CompilerTests)
