@@ -3,7 +3,6 @@ find_package(nlohmann_json 3 REQUIRED)
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-shardc_unity_build_if_sanitized()
 
 # All that needs no program, so that tests can give it a model of their own.
 add_library(ShardgenScheduler STATIC

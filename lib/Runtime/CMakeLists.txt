@@ -3,6 +3,8 @@ find_package(nlohmann_json 3 REQUIRED)
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# So that the linker can drop and fold functions one by one.
+add_compile_options(-ffunction-sections -fdata-sections)
 
 # A folder includes only those that come before it.
 add_subdirectory(Base)

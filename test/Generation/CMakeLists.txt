@@ -1,4 +1,3 @@
-shardc_unity_build_if_sanitized()
 add_executable(GenerationTests FakeModel.cpp SchedulerTest.cpp)
 # Tests spend their time compiling, not running.
 target_compile_options(GenerationTests PRIVATE -O0)

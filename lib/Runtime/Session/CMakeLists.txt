@@ -25,6 +25,6 @@ if(SHARDC_CUDA)
   target_link_libraries(ShardrtSession PUBLIC ShardrtCUDA ShardrtNCCL)
 endif()
 shardc_precompile(ShardrtSession <flatbuffers/flatbuffers.h>)
-# This waits for the disk, and the library has a size limit.
-set_source_files_properties(InstanceCheckpoints.cpp
+# These run seldom, and the library has a size limit.
+set_source_files_properties(EmptyProgram.cpp InstanceCheckpoints.cpp
   PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
