@@ -27,7 +27,7 @@ struct RandomWeights {
       return Float16::narrow(float(random() % 2001) / 1000 - 1);
     };
     for (int64_t index = 0; index < rows * groups; ++index) {
-      Group group = {{}, {getHalf(), getHalf(), uint16_t(random())}};
+      QuantizedGroup group = {{}, {getHalf(), getHalf(), uint16_t(random())}};
       for (uint8_t &integer : group.integers)
         integer = random() % (1 << info.bits);
       packGroup(info, group, &bytes[index * info.getBytes()]);

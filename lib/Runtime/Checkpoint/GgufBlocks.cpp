@@ -16,16 +16,17 @@ static uint16_t readWord(const uint8_t *bytes) {
 }
 
 /// Adds `bits` bits of each of 32 bytes, from bit `from` up, at bit `to`.
-static void addBits(Group &group, const uint8_t *bytes, int from, int bits,
-                    int to) {
+static void addBits(QuantizedGroup &group, const uint8_t *bytes, int from,
+                    int bits, int to) {
   for (int i = 0; i < kGroupSize; ++i)
     group.integers[i] |= (bytes[i] >> from & ((1 << bits) - 1)) << to;
 }
 
 /// The low nibbles of 16 bytes come first, and then the high ones.
-static Group readNibbles(const uint8_t *block, const uint8_t *nibbles) {
+static QuantizedGroup readNibbles(const uint8_t *block,
+                                  const uint8_t *nibbles) {
   constexpr int kHalf = kGroupSize / 2;
-  Group group = {{}, {readWord(block)}};
+  QuantizedGroup group = {{}, {readWord(block)}};
   for (int i = 0; i < kHalf; ++i) {
     group.integers[i] = nibbles[i] & 15;
     group.integers[i + kHalf] = nibbles[i] >> 4;
@@ -34,51 +35,51 @@ static Group readNibbles(const uint8_t *block, const uint8_t *nibbles) {
 }
 
 /// Four bytes of fifth bits come before the nibbles.
-static Group readFiveBits(const uint8_t *block, const uint8_t *bits) {
-  Group group = readNibbles(block, bits + 4);
+static QuantizedGroup readFiveBits(const uint8_t *block, const uint8_t *bits) {
+  QuantizedGroup group = readNibbles(block, bits + 4);
   for (int i = 0; i < kGroupSize; ++i)
     group.integers[i] |= (bits[i / 8] >> i % 8 & 1) << 4;
   return group;
 }
 
 /// d (2), signed integers (32).
-static Group readQ80(const uint8_t *block, int) {
-  Group group = {{}, {readWord(block)}};
+static QuantizedGroup readQ80(const uint8_t *block, int) {
+  QuantizedGroup group = {{}, {readWord(block)}};
   for (int i = 0; i < kGroupSize; ++i)
     group.integers[i] = block[2 + i] ^ 0x80;
   return group;
 }
 
 /// d (2), nibbles (16).
-static Group readQ40(const uint8_t *block, int) {
+static QuantizedGroup readQ40(const uint8_t *block, int) {
   return readNibbles(block, block + 2);
 }
 
 /// d (2), fifth bits (4), nibbles (16).
-static Group readQ50(const uint8_t *block, int) {
+static QuantizedGroup readQ50(const uint8_t *block, int) {
   return readFiveBits(block, block + 2);
 }
 
 /// The block's second word is an offset to add.
-static Group withOffset(Group group, const uint8_t *block) {
+static QuantizedGroup withOffset(QuantizedGroup group, const uint8_t *block) {
   group.header[1] = readWord(block + 2) ^ 0x8000;
   group.header[2] = 0x0101;
   return group;
 }
 
 /// d (2), offset (2), nibbles (16).
-static Group readQ41(const uint8_t *block, int) {
+static QuantizedGroup readQ41(const uint8_t *block, int) {
   return withOffset(readNibbles(block, block + 4), block);
 }
 
 /// d (2), offset (2), fifth bits (4), nibbles (16).
-static Group readQ51(const uint8_t *block, int) {
+static QuantizedGroup readQ51(const uint8_t *block, int) {
   return withOffset(readFiveBits(block, block + 4), block);
 }
 
 /// d (2), dmin (2), and two factors of six bits for each group (12). Those of
 /// the last four groups have their top bits above those of the first four.
-static Group readFactors(const uint8_t *block, int index) {
+static QuantizedGroup readFactors(const uint8_t *block, int index) {
   const uint8_t *bytes = block + 4 + index % 4;
   int scale = bytes[0] & 63, offset = bytes[4] & 63;
   if (index >= 4) {
@@ -91,15 +92,15 @@ static Group readFactors(const uint8_t *block, int index) {
 }
 
 /// Factors (16), nibbles (128). Two groups share 32 bytes.
-static Group readQ4K(const uint8_t *block, int index) {
-  Group group = readFactors(block, index);
+static QuantizedGroup readQ4K(const uint8_t *block, int index) {
+  QuantizedGroup group = readFactors(block, index);
   addBits(group, block + 16 + ptrdiff_t(index / 2) * 32, index % 2 * 4, 4, 0);
   return group;
 }
 
 /// Factors (16), fifth bits (32), nibbles (128).
-static Group readQ5K(const uint8_t *block, int index) {
-  Group group = readFactors(block, index);
+static QuantizedGroup readQ5K(const uint8_t *block, int index) {
+  QuantizedGroup group = readFactors(block, index);
   addBits(group, block + 48 + ptrdiff_t(index / 2) * 32, index % 2 * 4, 4, 0);
   addBits(group, block + 16, index, 1, 4);
   return group;
@@ -107,9 +108,9 @@ static Group readQ5K(const uint8_t *block, int index) {
 
 /// Nibbles (128), top bits (64), signed scales (16), d (2). Four groups share
 /// 64 bytes of the first and 32 of the second.
-static Group readQ6K(const uint8_t *block, int index) {
+static QuantizedGroup readQ6K(const uint8_t *block, int index) {
   ptrdiff_t half = index / 4, side = index % 2;
-  Group group = {
+  QuantizedGroup group = {
       {},
       {readWord(block + 208), readWord(block + 192 + ptrdiff_t(index) * 2)}};
   addBits(group, block + half * 64 + side * 32, index % 4 / 2 * 4, 4, 0);

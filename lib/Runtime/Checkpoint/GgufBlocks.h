@@ -16,7 +16,7 @@ struct GgufBlockType {
   int64_t numGroups, bytes;
   /// The format that holds its values exactly.
   const format::QuantizationInfo *info;
-  Group (*readGroup)(const uint8_t *block, int index);
+  QuantizedGroup (*readGroup)(const uint8_t *block, int index);
 };
 
 std::span<const GgufBlockType> getGgufBlockTypes();

@@ -54,8 +54,8 @@ static float findScale(const float *weights, float extreme, float zero) {
   return bestScale * -extreme;
 }
 
-Group quantizeGroup(const format::QuantizationInfo &info,
-                    const float *weights) {
+QuantizedGroup quantizeGroup(const format::QuantizationInfo &info,
+                             const float *weights) {
   float least = 0, most = 0, poison = 0;
   for (int i = 0; i < kGroupSize; ++i) {
     least = std::min(least, weights[i]);
@@ -63,7 +63,8 @@ Group quantizeGroup(const format::QuantizationInfo &info,
     poison += weights[i] * 0;
   }
   auto zero = float(info.getZero()), top = float((1 << info.bits) - 1);
-  Group group = {{}, {Float16::narrow(poison), kUnitFactors, kUnitFactors}};
+  QuantizedGroup group = {
+      {}, {Float16::narrow(poison), kUnitFactors, kUnitFactors}};
   float offset = 0;
   if (info.header == GroupHeader::ScaleAndOffset) {
     group.header[0] = Float16::narrow((most - least) / top + poison);
@@ -82,8 +83,8 @@ Group quantizeGroup(const format::QuantizationInfo &info,
   return group;
 }
 
-void dequantizeGroup(const format::QuantizationInfo &info, const Group &group,
-                     float *weights) {
+void dequantizeGroup(const format::QuantizationInfo &info,
+                     const QuantizedGroup &group, float *weights) {
   float scale = Float16::widen(group.header[0]), offset = 0;
   float scales[] = {scale, scale};
   if (info.header == GroupHeader::ScaleAndOffset) {
@@ -101,7 +102,8 @@ void dequantizeGroup(const format::QuantizationInfo &info, const Group &group,
 
 /// Packs `Bits` bits of each integer, from bit `shift` up. Returns the end.
 template <int Bits>
-static std::byte *packPlane(const Group &group, int shift, std::byte *plane) {
+static std::byte *packPlane(const QuantizedGroup &group, int shift,
+                            std::byte *plane) {
   constexpr int kPairsInAWord = 16 / Bits;
   uint16_t words[kGroupSize / kPairsInAWord] = {};
   for (int i = 0; i < kGroupSize; ++i)
@@ -112,8 +114,8 @@ static std::byte *packPlane(const Group &group, int shift, std::byte *plane) {
   return plane + sizeof(words);
 }
 
-void packGroup(const format::QuantizationInfo &info, const Group &group,
-               std::byte *words) {
+void packGroup(const format::QuantizationInfo &info,
+               const QuantizedGroup &group, std::byte *words) {
   std::byte *next = info.bits == 8 ? packPlane<8>(group, 0, words)
                                    : packPlane<4>(group, 0, words);
   if (info.bits == 5)

@@ -11,21 +11,22 @@
 namespace shardc::runtime {
 
 /// A group with a byte for each integer. Quantization.h says what it means.
-struct Group {
+struct QuantizedGroup {
   uint8_t integers[format::kGroupSize];
   uint16_t header[3];
 };
 
 /// Searches for the scale that leaves the least error. All processors find the
 /// same. With NaN or infinity among the weights, all become NaN.
-Group quantizeGroup(const format::QuantizationInfo &info, const float *weights);
+QuantizedGroup quantizeGroup(const format::QuantizationInfo &info,
+                             const float *weights);
 
-void dequantizeGroup(const format::QuantizationInfo &info, const Group &group,
-                     float *weights);
+void dequantizeGroup(const format::QuantizationInfo &info,
+                     const QuantizedGroup &group, float *weights);
 
 /// Writes the group's words.
-void packGroup(const format::QuantizationInfo &info, const Group &group,
-               std::byte *words);
+void packGroup(const format::QuantizationInfo &info,
+               const QuantizedGroup &group, std::byte *words);
 
 } // namespace shardc::runtime
 

@@ -68,8 +68,9 @@ RowConverter::RowConverter(const StoredTensor &tensor,
                   : weight.groups_columns ? tensor.shape.end()[-2]
                                           : tensor.shape.back()) {}
 
-void RowConverter::readGroups(int64_t first, int64_t count,
-                              FunctionRef<void(int64_t, const Group &)> visit) {
+void RowConverter::readGroups(
+    int64_t first, int64_t count,
+    FunctionRef<void(int64_t, const QuantizedGroup &)> visit) {
   const GgufBlockType &type = *tensor.blocks;
   int64_t skipped = first % type.numGroups;
   stored.resize((skipped + count + type.numGroups - 1) / type.numGroups *
@@ -93,7 +94,7 @@ void RowConverter::readFloats(int64_t first, int64_t count, float *floats) {
   int64_t skipped = first % kGroupSize;
   readGroups(first / kGroupSize,
              (skipped + count + kGroupSize - 1) / kGroupSize,
-             [&](int64_t index, const Group &group) {
+             [&](int64_t index, const QuantizedGroup &group) {
                float values[kGroupSize];
                dequantizeGroup(*tensor.blocks->info, group, values);
                int64_t start = index * kGroupSize - skipped;
@@ -136,7 +137,7 @@ void RowConverter::convert(int64_t row, int64_t first, int64_t count,
                            std::byte *units) {
   if (keepsGroups)
     return readGroups(findRowStart(row) / kGroupSize + first, count,
-                      [&](int64_t index, const Group &group) {
+                      [&](int64_t index, const QuantizedGroup &group) {
                         packGroup(*info, group, units + index * unitBytes);
                       });
   const float *values;

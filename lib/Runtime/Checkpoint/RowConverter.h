@@ -42,8 +42,9 @@ public:
 private:
   /// `first` counts the tensor's own elements or groups, in the file's order.
   void readFloats(int64_t first, int64_t count, float *floats);
-  void readGroups(int64_t first, int64_t count,
-                  FunctionRef<void(int64_t index, const Group &)> visit);
+  void
+  readGroups(int64_t first, int64_t count,
+             FunctionRef<void(int64_t index, const QuantizedGroup &)> visit);
   int64_t findRowStart(int64_t row) const;
   const float *readColumn(int64_t row);
   /// Converts `count` units of one of the weight's rows, from `first` on.

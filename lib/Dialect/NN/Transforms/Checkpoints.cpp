@@ -56,7 +56,7 @@ static bool onlyMovesElements(Operation *op) {
 }
 
 /// Whether `value` is a weight, or only another form of one.
-static bool isWeight(Value value) {
+static bool isFormOfWeight(Value value) {
   while (Operation *op = value.getDefiningOp()) {
     if (!onlyMovesElements(op) && !op->hasTrait<MovesShards>() &&
         !isa<arith::TruncFOp, arith::ExtFOp>(op))
@@ -121,8 +121,8 @@ RegionCopier::RegionCopier(iterator_range<Block::iterator> forward, int64_t id)
       constants.insert(&op);
       continue;
     }
-    if (!llvm::all_of(inputs, isWeight))
-      llvm::erase_if(inputs, isWeight);
+    if (!llvm::all_of(inputs, isFormOfWeight))
+      llvm::erase_if(inputs, isFormOfWeight);
     if (llvm::none_of(inputs, isReplacedInput))
       roots.insert_range(inputs);
     copied.insert(&op);

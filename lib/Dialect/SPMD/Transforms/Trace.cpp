@@ -46,8 +46,8 @@ static Layout getTracedLayout(Value value) {
   return needsWideParts(value, layout) ? layout.withPartial({}) : layout;
 }
 
-static void setSharding(Operation *op, const Layouts &operands,
-                        const Layouts &results) {
+static void annotateSharding(Operation *op, const Layouts &operands,
+                             const Layouts &results) {
   op->setAttr(kShardingAttrName,
               ShardingAttr::get(op->getContext(), operands, results));
 }
@@ -60,7 +60,7 @@ static Value replicate(Value value) {
   Layouts operands;
   for (Value operand : op->getOperands())
     operands.push_back(Layout::replicated(nn::getShape(replicate(operand))));
-  setSharding(op, operands, {Layout::replicated(nn::getShape(value))});
+  annotateSharding(op, operands, {Layout::replicated(nn::getShape(value))});
   return value;
 }
 
@@ -83,7 +83,8 @@ static nn::ForOp carryOutFirstTrip(nn::ForOp loop,
       Layout layout = getLayout(traced.value).withPartial({});
       Value where = replicate(builder.broadcastLeading(isFirst, old));
       yielded.push_back(builder.select(where, traced.value, old));
-      setSharding(yielded.back().getDefiningOp(), Layouts(3, layout), {layout});
+      annotateSharding(yielded.back().getDefiningOp(), Layouts(3, layout),
+                       {layout});
       layouts.push_back(layout);
     }
     return yielded;
@@ -91,7 +92,7 @@ static nn::ForOp carryOutFirstTrip(nn::ForOp loop,
   IRRewriter rewriter(loop);
   loop = cast<nn::ForOp>(*loop.replaceWithAdditionalYields(
       rewriter, zeros, /*replaceInitOperandUsesInLoop=*/false, keepFirst));
-  setSharding(loop, layouts, layouts);
+  annotateSharding(loop, layouts, layouts);
   for (auto [traced, result] :
        zip_equal(inside, loop.getResults().take_back(inside.size())))
     traced.value = result;

@@ -69,14 +69,9 @@ def Exec_AddressAttr : AttrDef<Exec_Dialect, "Address"> {
   let description = [{
     `<argument 2>` and `<result 0>` are the memory of those of the entry point.
     `<arena 256>` is 256 bytes into the rank's scratch memory.
-    `<result 0 offset 256>` is 256 bytes into that result.
   }];
-  let parameters = (ins EnumParameter<Exec_Space>:$space, "uint64_t":$position,
-                        DefaultValuedParameter<"uint64_t", "0">:$offset);
-  let builders = [AttrBuilder<(ins "Space":$space, "uint64_t":$position), [{
-    return $_get($_ctxt, space, position, /*offset=*/0);
-  }]>];
-  let assemblyFormat = "`<` $space $position (`offset` $offset^)? `>`";
+  let parameters = (ins EnumParameter<Exec_Space>:$space, "uint64_t":$position);
+  let assemblyFormat = "`<` $space $position `>`";
 }
 
 def Exec_ActivationAttr : EnumAttr<Exec_Dialect, Exec_Activation, "activation">;
