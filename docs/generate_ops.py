@@ -71,7 +71,10 @@ These are written in terms of other ATen ops, in `python/shardc/_torch/decomposi
 
 
 def read_summaries() -> dict[str, str]:
-    definition = re.compile(r'^def NN_\w+Op\s*: \w+<"(\w+)".*?let summary = "(.*?)"', re.M | re.S)
+    """Markers have no tensors, and so no rule."""
+    definition = re.compile(
+        r'^def NN_\w+Op\s*: (?!NN_MarkerOp)\w+<"(\w+)".*?let summary = "(.*?)"', re.M | re.S
+    )
     files = (ROOT / "include/shardc/Dialect/NN/IR").glob("*.td")
     found = (match for file in files for match in definition.findall(file.read_text()))
     return {f"nn.{name}": summary for name, summary in found} | UPSTREAM_SUMMARIES

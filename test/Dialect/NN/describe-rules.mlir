@@ -317,24 +317,34 @@ func.func @library_call(%x: tensor<2x9x3xf32>) {
   return
 }
 
-// CHECK-LABEL: @kv_cache(
+// CHECK-LABEL: @cache_write(
 // CHECK: "([a, b, c, d], [e], [e, b, c]) -> ([a, b, c, d]) whole(a, d, e)"
-// CHECK: "([a, b*c, d], [e, b, d, f], [e, b, f, g], [h], [h], [h, i]) -> ([a, b*c, g]) whole(a, d, e, f, g, h, i)"
-func.func @kv_cache(%q: tensor<5x4x8xf32>, %new: tensor<5x2x8xf32>, %k: tensor<9x2x8x32xf32>,
-                    %v: tensor<9x2x32x8xf32>, %slots: tensor<5xi64>, %n: tensor<3xi64>, %table: tensor<3x4xi64>) {
+func.func @cache_write(%new: tensor<5x2x8xf32>, %k: tensor<9x2x8x32xf32>, %slots: tensor<5xi64>) {
   %0 = nn.cache_write transposed %k[%slots], %new : tensor<9x2x8x32xf32>[tensor<5xi64>], tensor<5x2x8xf32>
-  %1 = nn.paged_attention transposed_keys %q, %0, %v counts(%n) lengths(%n : tensor<3xi64>)
+  return
+}
+
+// CHECK-LABEL: @paged_attention(
+// CHECK: "([a, b*c, d], [e, b, d, f], [e, b, f, g], [h], [h], [h, i]) -> ([a, b*c, g]) whole(a, d, e, f, g, h, i)"
+func.func @paged_attention(%q: tensor<5x4x8xf32>, %k: tensor<9x2x8x32xf32>, %v: tensor<9x2x32x8xf32>,
+                           %n: tensor<3xi64>, %table: tensor<3x4xi64>) {
+  %0 = nn.paged_attention transposed_keys %q, %k, %v counts(%n) lengths(%n : tensor<3xi64>)
       block_table(%table : tensor<3x4xi64>) scale = 1.0
       : tensor<5x4x8xf32>, tensor<9x2x8x32xf32>, tensor<9x2x32x8xf32> -> tensor<5x4x8xf32>
   return
 }
 
-// CHECK-LABEL: @sampling(
+// CHECK-LABEL: @filter_logits(
 // CHECK: "([a, b], [a], [a], [a], [a]) -> ([a, b]) whole(b)"
-// CHECK: "([a, b], [a], [a], [a]) -> ([a]) whole(b)"
-func.func @sampling(%x: tensor<2x9xf32>, %f: tensor<2xf32>, %i: tensor<2xi64>) {
+func.func @filter_logits(%x: tensor<2x9xf32>, %f: tensor<2xf32>, %i: tensor<2xi64>) {
   %0 = nn.filter_logits %x temperatures(%f : tensor<2xf32>) top_k(%i : tensor<2xi64>) top_p(%f) min_p(%f) : tensor<2x9xf32>
-  %1 = nn.sample %0 temperatures(%f : tensor<2xf32>) seeds(%i) positions(%i) : tensor<2x9xf32> -> tensor<2xi64>
+  return
+}
+
+// CHECK-LABEL: @sample(
+// CHECK: "([a, b], [a], [a], [a]) -> ([a]) whole(b)"
+func.func @sample(%x: tensor<2x9xf32>, %f: tensor<2xf32>, %i: tensor<2xi64>) {
+  %0 = nn.sample %x temperatures(%f : tensor<2xf32>) seeds(%i) positions(%i) : tensor<2x9xf32> -> tensor<2xi64>
   return
 }
 

@@ -32,3 +32,5 @@ shardc_embed_ptx(ShardrtCUDA
   Kernels/Reductions.cu
   Kernels/Sort.cu)
 shardc_precompile(ShardrtCUDA <flatbuffers/flatbuffers.h>)
+# The library has a size limit, and the time here goes into NVIDIA's calls.
+target_compile_options(ShardrtCUDA PRIVATE -Os)
