@@ -15,7 +15,7 @@ import transformers
 
 import shardc
 from llama.peer import Llama, build_llama
-from shardc._llm.checkpoints import find_checkpoint
+from shardc._torch.checkpoints.hub import find_checkpoint
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CORES, PROMPT, GENERATED = 2, 512, 64

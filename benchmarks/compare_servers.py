@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import math
 import os
 import random
 import socket
@@ -17,8 +18,7 @@ from pathlib import Path
 
 from compare_llama import CORES, MODEL
 from llama.peer import Llama, build_llama
-
-from shardc._llm.checkpoints import find_checkpoint
+from shardc._torch.checkpoints.hub import find_checkpoint
 
 CLIENTS, LENGTH = 16, 512
 # The least and the most tokens of a prompt and of an answer, and the tokens to draw from.
@@ -40,7 +40,7 @@ def draw_requests(seed: int, count: int) -> list[Request]:
     generator = random.Random(seed)
 
     def draw_length(least: int, most: int) -> int:
-        return round(least * (most / least) ** generator.random())
+        return round(least * math.pow(most / least, generator.random()))
 
     return [
         (generator.choices(TOKENS, k=draw_length(*PROMPTS)), draw_length(*ANSWERS))

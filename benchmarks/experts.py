@@ -5,7 +5,8 @@ import functools
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from transformers import Qwen3MoeConfig
@@ -24,20 +25,20 @@ def build_layer(experts: int, options: argparse.Namespace) -> torch.nn.Module:
         moe_intermediate_size=options.inner,
         num_experts=experts,
         num_experts_per_tok=CHOSEN,
-        experts_implementation="eager",
     )
+    config._experts_implementation = "eager"
     layer = Qwen3MoeSparseMoeBlock(config).requires_grad_(False)
     for parameter in layer.parameters():
         parameter.uniform_(-0.05, 0.05)
     return layer
 
 
-def run_transformers(layer: torch.nn.Module, implementation: str, x: torch.Tensor) -> torch.Tensor:
+def run_transformers(layer: Any, implementation: str, x: torch.Tensor) -> Any:
     layer.experts.config._experts_implementation = implementation
     return layer(x)
 
 
-def time_in_turns(calls: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+def time_in_turns(calls: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
@@ -60,7 +61,8 @@ def main() -> None:
     x = torch.randn(1, options.tokens, options.hidden)
     few, many = build_layer(CHOSEN, options), build_layer(MANY, options)
 
-    one_rank = {"mesh": shardc.Mesh(x=1), "threads": CORES}
+    split: dict[str, Any]
+    one_rank: dict[str, Any] = {"mesh": shardc.Mesh(x=1), "threads": CORES}
     split = {"mesh": shardc.Mesh(x=CORES), "param_placements": {"experts.*": shardc.Shard(0)}}
     ours = f"shardc, {MANY} experts"
     contenders = {

@@ -1,6 +1,6 @@
 """Checks of an entry point's inputs.
 
-Each gives its operand, with zeros where it fails the call, so that no later check hides its message.
+Each gives its operand, with zeros where it fails the call, so no later check hides its message.
 """
 
 import torch

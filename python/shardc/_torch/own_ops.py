@@ -41,7 +41,7 @@ def _routed_linear(
 _LIBRARY.define(
     "routed_linear(Tensor x, Tensor weight, Tensor? bias, Tensor ids, bool transposed) -> Tensor"
 )
-_LIBRARY.impl("routed_linear", _routed_linear, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
+_LIBRARY.impl("routed_linear", _routed_linear, "CompositeImplicitAutograd")
 ROUTED_LINEAR: OpOverload = torch.ops.shardc.routed_linear.default
 # `aten._grouped_mm` of rows, without its limits on dtypes and strides.
 GROUPED_MM = define(
