@@ -290,7 +290,7 @@ PLANS = {
 @pytest.mark.parametrize("plan", PLANS)
 def test_chunks_keep_the_work_and_the_traffic(plan, chunks_of):
     mesh, inputs, weights = PLANS[plan]
-    model, args = language_model(tied=plan != "vocabulary"), tokens(3, 37)
+    model, args = language_model(tied=plan != "vocabulary"), tokens(3, 149)
     options = {"in_placements": [inputs] * 2, "param_placements": weights}
     whole = shardc.compile(model, args, mesh, grad=["*"], **options)
     chunks_of(12)

@@ -133,7 +133,7 @@ LogicalResult PagedAttentionOp::verify() {
                          << " heads of keys among " << heads.str()
                          << " of queries";
   if (std::optional<APFloat> cap = getSoftCap();
-      cap && !(cap->isFinite() && cap->convertToDouble() > 0))
+      cap && (!cap->isFinite() || cap->convertToDouble() <= 0))
     return emitOpError("needs a soft cap that is finite and above 0");
 
   auto has = [&](StringRef role, Value tensor, ArrayRef<Size> last) {
