@@ -38,12 +38,13 @@ struct Avx2Integers {
   [[gnu::target("avx2,fma,f16c")]] static void call(Arguments... arguments) {
     Function(arguments...);
   }
+  // Unoptimized, std::bit_cast is a call, which returns half of an AVX vector.
   [[gnu::target("avx2")]] static void
   addProducts(Dots &dots, const Dots &weights, int32_t pair) {
     auto parts = std::bit_cast<std::array<__m256i, 2>>(weights);
     for (__m256i &part : parts)
       part = _mm256_madd_epi16(part, _mm256_set1_epi32(pair));
-    dots += std::bit_cast<Dots>(parts);
+    dots += __builtin_bit_cast(Dots, parts);
   }
 };
 
